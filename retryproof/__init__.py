@@ -1,0 +1,41 @@
+"""Test that a change is never made twice, and never made without approval."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from retryproof.errors import UsageError as UsageError
+    from retryproof.interface import Adapter as Adapter
+    from retryproof.interface import Attempt as Attempt
+    from retryproof.interface import Effect as Effect
+    from retryproof.interface import Env as Env
+    from retryproof.interface import InProgress as InProgress
+    from retryproof.interface import KeyConflict as KeyConflict
+    from retryproof.interface import OutcomeUnknown as OutcomeUnknown
+    from retryproof.interface import RunRecord as RunRecord
+    from retryproof.search.certify import certify as certify
+    from retryproof.search.exhaustive import Bounds as Bounds
+    from retryproof.testing import certification as certification
+
+# Loaded on first use, because pytest imports this package in every run, for the plugin.
+_HOMES = {
+    "Adapter": "interface",
+    "Attempt": "interface",
+    "Bounds": "search.exhaustive",
+    "Effect": "interface",
+    "Env": "interface",
+    "InProgress": "interface",
+    "KeyConflict": "interface",
+    "OutcomeUnknown": "interface",
+    "RunRecord": "interface",
+    "UsageError": "errors",
+    "certification": "testing",
+    "certify": "search.certify",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'retryproof' has no attribute {name!r}")
+    return getattr(import_module(f"retryproof.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""The state graph, the history and the checkers. Everything here is pure."""

@@ -1,0 +1,57 @@
+"""`trace_correlation`: one trace for a run, with no orphan and no secret in it."""
+
+from attrs import Factory, define
+
+from retryproof.model import history
+from retryproof.model.history import Violation
+
+
+@define
+class TraceGate:
+    private: set[str] = Factory(set)
+    spans: set[str] = Factory(set)
+    parents: set[str] = Factory(set)
+    traces: set[str] = Factory(set)
+    links: dict[str, tuple[str, ...]] = Factory(dict)
+    """The traces that each trace's root links to."""
+    may_have_lost_spans: bool = False
+
+    @property
+    def judged(self) -> bool:
+        return bool(self.spans)
+
+    def observe(self, event: history.RunEvent) -> Violation | None:
+        match event:
+            case history.RunStarted():
+                self.private.update(event.secrets, event.private)
+            case history.AttemptSent() if event.key:
+                self.private.add(event.key)
+            case history.SpanExported():
+                return self._span(event)
+            case history.SpanLost() | history.RunDisrupted():
+                self.may_have_lost_spans = True
+            case history.RunSettled():
+                return self._settled()
+        return None
+
+    def _span(self, span: history.SpanExported) -> Violation | None:
+        self.spans.add(span.span_id)
+        self.traces.add(span.trace_id)
+        if span.parent_id is None:
+            self.links[span.trace_id] = span.linked_traces
+        else:
+            self.parents.add(span.parent_id)
+        if any(text in span.text for text in self.private):
+            return Violation("no_leak", f"span {span.name!r} holds a raw key, payload or secret")
+        return None
+
+    def _settled(self) -> Violation | None:
+        """Spans end in no fixed order, so orphans can be told only at the end."""
+        attached = {
+            trace for trace, links in self.links.items() if self.traces & set(links) - {trace}
+        }
+        if len(self.traces - attached) > 1:
+            return Violation("one_trace", "an orphan span started a second trace for the run")
+        if not self.may_have_lost_spans and not self.parents <= self.spans:
+            return Violation("one_trace", "an orphan span names a parent that does not exist")
+        return None
