@@ -1,0 +1,1 @@
+"""Stores for keys, runs, attempts and approvals. They use only the public interface."""

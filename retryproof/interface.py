@@ -1,5 +1,6 @@
 """What an adapter implements. The built-in adapters use nothing else."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Protocol
@@ -7,6 +8,7 @@ from typing import Any, ClassVar, Protocol
 from attrs import field, frozen
 
 from retryproof.errors import UsageError, unknown
+from retryproof.model.rules import RULES
 
 BACKENDS = ("memory", "sqlite", "postgres", "redis")
 PROMISES = ("exactly-once", "at-most-once", "at-least-once")
@@ -107,6 +109,13 @@ class Approvals(Protocol):
 FACETS: dict[str, type] = {"tenants": Tenants, "runs": Runs, "approvals": Approvals}
 
 
+_SIGNATURES = {
+    "setup": ("cls", "env"),
+    "__init__": ("self", "env"),
+    "execute": ("self", "key", "payload", "effect"),
+}
+
+
 def _methods(facet: str) -> list[str]:
     return [name for name in vars(FACETS[facet]) if not name.startswith("_")]
 
@@ -136,5 +145,17 @@ def validate(adapter: Any) -> None:
         )
     if adapter.execute is Adapter.execute:
         raise UsageError(f"{name} must define execute(self, key, payload, effect)")
+    for member, parameters in _SIGNATURES.items():
+        try:
+            function = adapter if member == "__init__" else getattr(adapter, member)
+            inspect.signature(function).bind(*parameters[member != "execute" :])
+        except TypeError:
+            raise UsageError(f"{name}.{member} must take ({', '.join(parameters)})") from None
     if not isinstance(adapter.waive, Mapping):
         raise UsageError(f"{name}.waive must map each rule's name to the reason for waiving it")
+    for rule in adapter.waive.keys() - RULES.keys():
+        raise UsageError(f"{name}.waive: {unknown('rule', rule, RULES)}")
+    for facet in FACETS:
+        missing = [method for method in _methods(facet) if not hasattr(adapter, method)]
+        if 0 < len(missing) < len(_methods(facet)) and _methods(facet)[0] not in missing:
+            raise UsageError(f"{name} has part of the {facet} facet, but lacks {missing[0]}")

@@ -60,6 +60,7 @@ class CallerStarved(Event):
 
     key: str
     detail: str
+    after_ttl: bool = False
 
 
 # Runs.

@@ -19,6 +19,7 @@ class _Call:
     successes_before: tuple[str, ...]
     """Results that had been returned for the key when this call began."""
     running: bool = True
+    succeeded: float = math.inf
     interrupted: bool = False
 
 
@@ -63,12 +64,12 @@ class PromiseChecker:
                 violation = self._effect(event)
             case history.CallEnded():
                 violation = self._answer(event)
-            case history.CallerStarved() if not self.may_starve(event.key):
+            case history.CallerStarved() if event.after_ttl or not self._may_starve(event.key):
                 violation = Violation("progress", event.detail)
         return [violation] if violation else []
 
-    def may_starve(self, key: str) -> bool:
-        """At most once, an interrupted call may leave its key unanswerable."""
+    def _may_starve(self, key: str) -> bool:
+        """At most once, an interrupted call may leave its key unanswerable until the TTL."""
         calls = (self.calls[name] for name in self.keys[key].calls)
         return self.promise == "at-most-once" and any(call.interrupted for call in calls)
 
@@ -93,8 +94,10 @@ class PromiseChecker:
         earlier, later = self.calls[first.call], self.calls[second.call]
         if self.promise != "at-least-once" or result in later.successes_before:
             return False
+        # A call that ended without a result may have left its claim to outlive the lease.
         return any(
-            call.interrupted or second.time - call.started >= self.lease - TOLERANCE
+            call.interrupted
+            or min(second.time, call.succeeded) - call.started >= self.lease - TOLERANCE
             for call in (earlier, later)
         )
 
@@ -105,6 +108,7 @@ class PromiseChecker:
             return Violation("true_conflict", "KeyConflict for a key that had only one payload")
         if event.result is None:
             return None
+        call.succeeded = event.time
         effect = key.effects.get(event.result)
         if effect is None:
             merged = any(event.result in other.effects for other in self.keys.values())

@@ -75,8 +75,8 @@ class Isolation:
     def __init__(self, scope: Scope, shared: Iterable[int] = ()) -> None:
         """Take the present state as that of a new process. `shared` are ids to leave alone."""
         self._modules = scope.modules
-        self._seen = {id(sys.modules), id(sys.path), *shared}
         self._shared = frozenset(shared)
+        self._seen = {id(sys.modules), id(sys.path), *self._shared}
         self._stand_ins: dict[int, Any] = {}
         self._undo: list[Callable[[], None]] = []
         self._owners: list[Any] = []

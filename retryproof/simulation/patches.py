@@ -9,7 +9,6 @@ import sqlite3
 import sys
 import threading
 import time
-import zlib
 from asyncio.selector_events import BaseSelectorEventLoop
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,11 +16,9 @@ from typing import Any
 
 from retryproof.simulation import loops, threads
 from retryproof.simulation.backends import sqlite_driver
-from retryproof.simulation.tasks import Process, Task, here
+from retryproof.simulation.tasks import Task, here
 
 _BOOT = 1000.0
-_FIRST_PID = 1 << 23
-"""Above any real process id."""
 
 
 class _Redirect:
@@ -58,15 +55,11 @@ class _Redirect:
     __ror__ = __or__
 
 
-def _pid(process: Process) -> int:
-    return _FIRST_PID + zlib.crc32(f"{process.name}/{process.life}".encode()) % _FIRST_PID
-
-
 def _kill(task: Task, pid: int, signal: int) -> None:
     """Signal 0 asks whether a process lives. No signal ever reaches a real one."""
     if signal:
         raise SystemExit(f"signal {signal}")
-    if pid not in map(_pid, task.simulation.processes.values()):
+    if all(process.pid != pid for process in task.simulation.processes.values()):
         raise ProcessLookupError(pid)
 
 
@@ -91,7 +84,7 @@ _SIMULATED: dict[Any, Callable[..., Any]] = {
     time.monotonic_ns: lambda task: round(_seconds(task) * 1e9),
     time.perf_counter_ns: lambda task: round(_seconds(task) * 1e9),
     os.urandom: _from_own_stream("randbytes"),
-    os.getpid: lambda task: _pid(task.process),
+    os.getpid: lambda task: task.process.pid,
     os.kill: _kill,
     os._exit: lambda task, status: sys.exit(status),
     _thread.allocate_lock: lambda task: threads.Lock(),

@@ -142,7 +142,7 @@ class Simulation:
 
     def thread_died(self, task: Task, error: BaseException) -> None:
         """An injected error may end a background thread, as a real one would."""
-        if not task.killed and task is task.process.tasks[0]:
+        if not task.killed and task.is_main:
             self.fatal = self.fatal or self.stage.scope.explain_exit(error)
 
     def task_ended(self, task: Task) -> None:

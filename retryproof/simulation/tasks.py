@@ -5,6 +5,7 @@ import asyncio
 import math
 import random
 import threading
+import zlib
 from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 Place = tuple[str, int]
 """A file and a line."""
+_FIRST_PID = 1 << 23
+"""Above any real process id."""
 
 
 class Killed(BaseException):
@@ -51,6 +54,8 @@ class Process:
         self.own: dict[object, Any] = {}
         """Its own copies of module-level locks and caches."""
         self.globals: dict[int, Any] = {}
+        self.timers: dict[object, float] = {}
+        """When each of its requests that the store keeps waiting will give up."""
         self.skew = 0.0
         """A few microseconds, so that no two calls read the very same time."""
         self.line: Place | None = None
@@ -61,12 +66,16 @@ class Process:
     def random(self) -> random.Random:
         return random.Random(f"{self.name}/{self.life}")
 
+    @cached_property
+    def pid(self) -> int:
+        return _FIRST_PID + zlib.crc32(f"{self.name}/{self.life}".encode()) % _FIRST_PID
+
     def observe(self, *facts: Hashable) -> None:
         """Fold in an input or an output. Equal digests mean equal local states."""
         self.digest = hash((self.digest, facts))
 
     def next_deadline(self) -> float:
-        return min((task.deadline for task in self.tasks), default=math.inf)
+        return min([math.inf, *self.timers.values(), *(task.deadline for task in self.tasks)])
 
 
 class Task:
@@ -88,6 +97,7 @@ class Task:
         self._baton = _thread.allocate_lock()
         self._baton.acquire()
         self.release: Callable[[], object] = self._launch
+        self.is_main = not process.tasks
         process.tasks.append(self)
 
     @property

@@ -3,6 +3,7 @@
 from attrs import Factory, define
 
 from retryproof.model import history
+from retryproof.model.graph import TERMINAL
 from retryproof.model.history import Violation
 
 
@@ -15,6 +16,7 @@ class TraceGate:
     links: dict[str, tuple[str, ...]] = Factory(dict)
     """The traces that each trace's root links to."""
     may_have_lost_spans: bool = False
+    root_is_open: bool = False
 
     @property
     def judged(self) -> bool:
@@ -30,6 +32,8 @@ class TraceGate:
                 return self._span(event)
             case history.SpanLost() | history.RunDisrupted():
                 self.may_have_lost_spans = True
+            case history.RunRecorded():
+                self.root_is_open = event.state not in TERMINAL
             case history.RunSettled():
                 return self._settled()
         return None
@@ -52,6 +56,6 @@ class TraceGate:
         }
         if len(self.traces - attached) > 1:
             return Violation("one_trace", "an orphan span started a second trace for the run")
-        if not self.may_have_lost_spans and not self.parents <= self.spans:
+        if not self.may_have_lost_spans and len(self.parents - self.spans) > self.root_is_open:
             return Violation("one_trace", "an orphan span names a parent that does not exist")
         return None

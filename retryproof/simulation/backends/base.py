@@ -12,7 +12,6 @@ from retryproof.simulation.tasks import Process, Task
 if TYPE_CHECKING:
     from retryproof.simulation.scheduler import Simulation
 
-EFFECTS_TABLE = "retryproof_effects"
 BEFORE = (Fault.STORE_RESET,)
 BEFORE_OR_AFTER = (Fault.STORE_RESET, Fault.STORE_REPLY_LOST)
 """Losing the reply differs from losing the request only for a statement that may commit."""
@@ -23,11 +22,14 @@ class Backend(ABC):
     simulation: "Simulation"
     version = ""
     preempts_lines = False
-    has_transactions = False
+    effects_table: str | None = None
+    """Where `effect(sql=...)` writes, if the store has transactions."""
 
     def __init__(self) -> None:
         self.environment: dict[str, str] = {}
         """Variables that are set while the code under test runs."""
+        self.touches = 0
+        """Counts the statements that have reached the store."""
         self._bell = _thread.allocate_lock()
         self._bell.acquire()
 

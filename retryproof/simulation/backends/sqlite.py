@@ -7,7 +7,7 @@ from _sqlite3 import connect
 from collections.abc import Hashable
 
 from retryproof.interface import Env
-from retryproof.simulation.backends.base import EFFECTS_TABLE, Backend
+from retryproof.simulation.backends.base import Backend
 from retryproof.simulation.backends.servers import Scratch
 from retryproof.simulation.backends.sqlite_driver import Connection
 from retryproof.simulation.tasks import Process
@@ -15,7 +15,7 @@ from retryproof.simulation.tasks import Process
 
 class SQLite(Backend):
     version = f"SQLite {sqlite3.sqlite_version}"
-    has_transactions = True
+    effects_table = "retryproof_effects"
 
     def __init__(self) -> None:
         super().__init__()
@@ -48,7 +48,7 @@ class SQLite(Backend):
 
     def remember(self) -> None:
         # Created last, because some pragmas in `setup` need an empty file.
-        self.control.execute(f"CREATE TABLE {EFFECTS_TABLE} (id text)")
+        self.control.execute(f"CREATE TABLE {self.effects_table} (id text)")
         self.control.backup(self._initial)
         self._tables = None
 
@@ -87,7 +87,7 @@ class SQLite(Backend):
         return super().fingerprint(), tuple(self._tables or ())
 
     def committed_effects(self) -> set[str]:
-        return {name for (name,) in self.control.execute(f"SELECT id FROM {EFFECTS_TABLE}")}
+        return {name for (name,) in self.control.execute(f"SELECT id FROM {self.effects_table}")}
 
     def holds(self, process: Process) -> bool:
         return any(each.process is process and each.level for each in self.connections)

@@ -88,7 +88,7 @@ class Cursor(sqlite3.Cursor):
         finally:
             if level is not None:
                 connection.isolation_level = level
-        
+
     def _run(self, method: Callable[..., object], statement: str, parameters: Any) -> Self:
         def run() -> object:
             method(self, statement, parameters)
@@ -183,6 +183,7 @@ class Connection(sqlite3.Connection):
             fault = task.pause("statement", sql.summary(statement), self._faults(verb), detail)
         elif watching:
             task.process.observe(statement)
+        self._backend.touches += verb != "begin"
         if fault is Fault.STORE_RESET:
             super().rollback()
             self._finished("rollback")

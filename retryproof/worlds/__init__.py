@@ -1,0 +1,1 @@
+"""A world offers actions, applies one, and judges the history. Drivers only choose actions."""

@@ -1,0 +1,40 @@
+"""What a search has done, so that a pass can show that it was not empty."""
+
+from collections import Counter
+from typing import Any
+
+from attrs import Factory, asdict, define
+
+
+@define
+class Tally:
+    examples: int = 0
+    steps: int = 0
+    faults: Counter[str] = Factory(Counter)
+    """How often each kind fired. A kind that could have fired, and never did, is here with 0."""
+    situations: Counter[str] = Factory(Counter)
+    """Likewise for the situations that a search must reach."""
+    edges: Counter[str] = Factory(Counter)
+    gates: Counter[str] = Factory(Counter)
+    """The examples in which each gate had something to judge."""
+    notes: Counter[str] = Factory(Counter)
+
+    def missed(self) -> list[str]:
+        unfired = [f"the fault {kind} never fired" for kind, n in self.faults.items() if not n]
+        unseen = [f"it never happened that {what}" for what, n in self.situations.items() if not n]
+        return unfired + unseen
+
+    def to_json(self) -> dict[str, Any]:
+        fields = asdict(self, recurse=False).items()
+        return {
+            name: value if isinstance(value, int) else {str(k): value[k] for k in sorted(value)}
+            for name, value in fields
+        }
+
+    def add(self, other: dict[str, Any]) -> None:
+        """Add another tally, given as JSON."""
+        for name, value in other.items():
+            if isinstance(value, int):
+                setattr(self, name, getattr(self, name) + value)
+            else:
+                getattr(self, name).update(value)
