@@ -14,14 +14,14 @@ if TYPE_CHECKING:
     from retryproof.interface import OutcomeUnknown as OutcomeUnknown
     from retryproof.interface import RunRecord as RunRecord
     from retryproof.search.certify import certify as certify
-    from retryproof.search.exhaustive import Bounds as Bounds
+    from retryproof.search.scenarios import Bounds as Bounds
     from retryproof.testing import certification as certification
 
 # Loaded on first use, because pytest imports this package in every run, for the plugin.
 _HOMES = {
     "Adapter": "interface",
     "Attempt": "interface",
-    "Bounds": "search.exhaustive",
+    "Bounds": "search.scenarios",
     "Effect": "interface",
     "Env": "interface",
     "InProgress": "interface",

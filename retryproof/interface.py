@@ -159,3 +159,5 @@ def validate(adapter: Any) -> None:
         missing = [method for method in _methods(facet) if not hasattr(adapter, method)]
         if 0 < len(missing) < len(_methods(facet)) and _methods(facet)[0] not in missing:
             raise UsageError(f"{name} has part of the {facet} facet, but lacks {missing[0]}")
+    if implements(adapter, "approvals") and not implements(adapter, "runs"):
+        raise UsageError(f"{name} has the approvals facet, which needs the runs facet too")

@@ -23,6 +23,9 @@ class Checker(Protocol):
 
     def observe(self, event: Event) -> list[Violation]: ...
 
+    def judged(self) -> set[str]:
+        """The gates for which the history has given evidence."""
+
 
 # Calls to an adapter's `execute`.
 

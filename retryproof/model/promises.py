@@ -6,6 +6,7 @@ from attrs import Factory, define, field
 
 from retryproof.model import history
 from retryproof.model.history import Violation
+from retryproof.model.rules import PROMISE_RULES
 
 TOLERANCE = 1.0
 """Within this many seconds of a lease's or a TTL's end, both behaviours are right."""
@@ -67,6 +68,9 @@ class PromiseChecker:
             case history.CallerStarved() if event.after_ttl or not self._may_starve(event.key):
                 violation = Violation("progress", event.detail)
         return [violation] if violation else []
+
+    def judged(self) -> set[str]:
+        return {rule.gate for rule in PROMISE_RULES.values()} if self.calls else set()
 
     def _may_starve(self, key: str) -> bool:
         """At most once, an interrupted call may leave its key unanswerable until the TTL."""

@@ -8,7 +8,7 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from retryproof.errors import Inconclusive
 from retryproof.model.faults import Fault
@@ -38,7 +38,8 @@ class Simulation:
         """Set by a task, so that the code under test cannot swallow it."""
         self.on_commit: Callable[[], None] = lambda: None
         self.on_lock_timeout: Callable[[Process], None] = lambda process: None
-        self._lives: Counter[str] = Counter()
+        self.on_span: Callable[[Process, Any], None] = lambda process, span: None
+        self.lives: Counter[str] = Counter()
         self._crashed: list[Process] = []
         self._rows: tuple[str, ...] = ()
         self._collecting = gc.isenabled()
@@ -49,8 +50,8 @@ class Simulation:
             self._rows = self.backend.rows() or ()
 
     def start(self, name: str) -> Process:
-        process = self.processes[name] = Process(self, name, self._lives[name])
-        self._lives[name] += 1
+        process = self.processes[name] = Process(self, name, self.lives[name])
+        self.lives[name] += 1
         return process
 
     def step(self, process: Process, branch: int = 0, fault: Fault | None = None) -> None:

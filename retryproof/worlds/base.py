@@ -15,6 +15,8 @@ from retryproof.worlds.actions import Action, Snapshot, View
 from retryproof.worlds.tally import Tally
 from retryproof.worlds.workers import Worker
 
+COMMON_ACTIONS = ("step", "crash", "advance", "finish", "settle")
+FOR_EVER = 30 * 86_400.0
 STORE_FAULTS = (Fault.STORE_RESET, Fault.STORE_REPLY_LOST)
 _TURN = 60
 """Steps that one worker may take in a row while others wait, once faults have stopped."""
@@ -30,11 +32,13 @@ class Violated(Exception):
 class World(ABC):
     name: ClassVar[str]
     """What a regression calls this kind of world."""
-    arguments: ClassVar[dict[str, dict[str, type]]]
+    arguments: ClassVar[dict[str, dict[str, Any]]]
     """The actions that it adds, each with its arguments. `_name` carries out `name`."""
     checker: Checker
     lease: float | None = None
     asynchronous = False
+    loop_bound = 10
+    """How often one job may pass one step before an exhaustive search stops interleaving it."""
 
     def __init__(self, stage: Stage, tally: Tally | None = None, *, explain: bool = False) -> None:
         self.stage = stage
@@ -46,33 +50,44 @@ class World(ABC):
         self.workers: dict[str, Worker] = {}
         self.history: list[Event] = []
         self.log: list[Action] = []
+        """What the driver chose, without the actions that those led to."""
         self.violations: list[Violation] = []
+        self.judging = True
+        """Off where the driver feeds the history to checkers of its own."""
         self.stops_at_violation = True
         self.after_action: Callable[[], None] | None = None
         self.settling = False
         self.hurried = False
         """Whether a sleeper was woken later than it asked; see `drain`."""
-        self._judged = self._noted = 0
+        self.steps = self._judged = self._noted = self._within = 0
+        self._closed = False
         self._uncommitted: dict[str, Callable[[], None]] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.simulation.close()
+        if not self._closed:
+            self._closed = True
+            self.tally.steps += self.steps
+            self.tally.gates.update(self.checker.judged())
+            self.simulation.close()
 
     # For drivers.
 
     def apply(self, action: Action) -> bool:
         """Returns whether the action was possible. Raises Violated if it breaks a rule."""
-        logged = not self.settling
-        if logged:
+        chosen = not self._within
+        if chosen:
             self.log.append(action)
-        if not getattr(self, f"_{action.do}")(action):
-            if logged:
+        self._within += 1
+        possible = getattr(self, f"_{action.do}")(action)
+        self._within -= 1
+        if not possible:
+            if chosen:
                 self.log.pop()
             return False
-        self.tally.steps += 1
+        self.steps += 1
         self.simulation.wake()
         self._judge()
         return True
@@ -87,12 +102,13 @@ class World(ABC):
     def points(self, name: str) -> list[Point]:
         return self.workers[name].process.points if name in self.workers else []
 
-    def offered(self, worker: Worker, point: Point) -> tuple[Fault, ...]:
-        """The faults that can strike a step."""
-        return point.faults
-
     def snapshot(self) -> Snapshot:
-        views = tuple(self._view(self.workers[name]) for name in sorted(self.workers))
+        views = tuple(
+            self._view(self.workers[name])
+            if name in self.workers
+            else View(name, lives, False, False, math.inf, (), ())
+            for name, lives in sorted(self.simulation.lives.items())
+        )
         return Snapshot(self.stage.backend.fingerprint(), self._state(), self.simulation.now, views)
 
     def _view(self, worker: Worker) -> View:
@@ -100,12 +116,13 @@ class World(ABC):
         moves = [
             step(worker.name, fault, branch)
             for branch, point in enumerate(process.points)
-            for fault in (None, *self.offered(worker, point))
+            if worker.passed[point.text, point.where] < self.loop_bound
+            for fault in (None, *point.faults)
         ]
         deadline = process.next_deadline()
         entangled = bool(
             process.locks
-            or (busy and (worker.loop or not process.points))
+            or (busy and (worker.loop or not moves))
             or len(process.tasks) > 1
             or deadline < math.inf
             or self.stage.backend.holds(process)
@@ -156,6 +173,9 @@ class World(ABC):
         worker.process.observe(action)
         return worker
 
+    def adapter_of(self, worker: Worker) -> Any:
+        return worker.app(lambda: self.stage.adapter(self.stage.backend.env))
+
     def effect_statement(self, name: str, landed: Callable[[], None]) -> str:
         """SQL for an effect inside the adapter's transaction. It lands if that commits."""
         table = self.stage.backend.effects_table
@@ -182,7 +202,7 @@ class World(ABC):
             ready = [name for name in ready if name == only] if only else ready
             if ready and turn < _TURN * len(ready):
                 name = ready[turn // _TURN]
-                self._carry_out(step(name, None, turn % len(self.points(name))))
+                self.apply(step(name, None, turn % len(self.points(name))))
                 turn += 1
                 continue
             # Code that loops on its store without sleeping uses up time too.
@@ -193,15 +213,8 @@ class World(ABC):
             if sleeps > (5000 if self.stage.patient else 6):
                 stretch = min(max(wait, 2 * stretch), max(seconds / 16, wait))
                 self.hurried |= stretch > wait
-            self._carry_out(Action("advance", seconds=max(wait, stretch)))
+            self.apply(Action("advance", seconds=max(wait, stretch)))
         return True
-
-    def _carry_out(self, action: Action) -> None:
-        logged = len(self.log)
-        try:
-            self.apply(action)
-        finally:
-            del self.log[logged:]
 
     # The actions of every world.
 
@@ -209,16 +222,18 @@ class World(ABC):
         worker = self.workers.get(action.worker)
         if worker is None or action.branch >= len(worker.process.points):
             return False
-        offered = self.offered(worker, worker.process.points[action.branch])
+        point = worker.process.points[action.branch]
         if action.fault:
-            if action.fault not in offered:
+            if action.fault not in point.faults:
                 return False
             worker.wounded |= action.fault in STORE_FAULTS
             self.fired(action.fault)
             self._interrupted(worker, action.fault)
         if not self.settling:
-            for fault in offered:
+            for fault in point.faults:
                 self.tally.faults.setdefault(fault, 0)
+            if self.simulation.watching:
+                worker.passed[point.text, point.where] += 1
         self.simulation.step(worker.process, action.branch, action.fault)
         return True
 
@@ -270,7 +285,7 @@ class World(ABC):
         if journal and len(journal) > self._noted:
             self.simulation.note_changes(journal[self._noted])
             self._noted = len(journal)
-        while self._judged < len(self.history):
+        while self.judging and self._judged < len(self.history):
             self._judged += 1
             for violation in self.checker.observe(self.history[self._judged - 1]):
                 self.report(violation)
@@ -291,6 +306,3 @@ def step(worker: str, fault: Fault | None = None, branch: int = 0) -> Action:
 
 MakeWorld = Callable[..., World]
 """Takes what `World` takes after its stage."""
-COMMON_ARGUMENTS: dict[str, dict[str, Any]] = {
-    do: {} for do in ("step", "crash", "advance", "finish", "settle")
-}

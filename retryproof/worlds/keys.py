@@ -19,11 +19,10 @@ from retryproof.simulation import loops
 from retryproof.simulation.stage import Stage
 from retryproof.simulation.tasks import here
 from retryproof.worlds.actions import Action
-from retryproof.worlds.base import World
+from retryproof.worlds.base import FOR_EVER, World
 from retryproof.worlds.tally import Tally
 from retryproof.worlds.workers import Worker
 
-FOR_EVER = 30 * 86_400.0
 _TIMEOUTS = (Fault.TIMEOUT_BEFORE_COMMIT, Fault.RESPONSE_LOST)
 _canonical = json.JSONEncoder(sort_keys=True).encode
 
@@ -43,7 +42,7 @@ class _Call:
 
 class KeyWorld(World):
     name = "keys"
-    arguments: ClassVar = {"call": {"key": str, "payload": dict, "tenant": str}}
+    arguments: ClassVar = {"call": {"key": str, "payload": dict, "tenant?": str}}
     checker: PromiseChecker
 
     def __init__(self, stage: Stage, tally: Tally | None = None, *, explain: bool = False) -> None:
@@ -103,7 +102,7 @@ class KeyWorld(World):
         given = (arguments["key"], arguments["payload"], effect)
         result, conflict = None, False
         try:
-            adapter = worker.app(lambda: self.stage.adapter(self.stage.backend.env))
+            adapter = self.adapter_of(worker)
             if "tenant" in arguments:
                 returned = worker.finish(adapter.execute_for(arguments["tenant"], *given))
             else:

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import inspect
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,8 @@ class Worker:
         self.process = simulation.start(name)
         self.job: Callable[[], object] | None = None
         self.jobs = 0
+        self.passed: Counter[object] = Counter()
+        """How often the job has taken each step."""
         self.subject = ""
         """The call or the run that it is working on."""
         self.wounded = False
@@ -28,6 +31,7 @@ class Worker:
     def take(self, job: Callable[[], object]) -> None:
         self.job = job
         self.jobs += 1
+        self.passed.clear()
         self.process.skew = (sum(self.name.encode()) % 32 + 32 * self.jobs) / 1e6
 
     def app(self, start: Callable[[], Any]) -> Any:

@@ -31,7 +31,6 @@ class RunChecker:
         return [found for gate in gates.values() if (found := gate.observe(event))]
 
     def judged(self) -> set[str]:
-        """The gates for which some run gave evidence."""
         return {name for run in self.runs.values() for name, gate in run.items() if gate.judged}
 
     def results(self, violations: Iterable[Violation]) -> dict[str, str]:

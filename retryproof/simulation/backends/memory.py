@@ -47,7 +47,9 @@ class Memory(Backend):
         # The list grows as the loop finds new objects.
         return hash(tuple([self._contents(each) for each in self._known]))
 
-    visible = fingerprint
+    def visible(self) -> Hashable:
+        self.touches += 1
+        return self.fingerprint()
 
     def shared_objects(self) -> Iterable[int]:
         self.fingerprint()
