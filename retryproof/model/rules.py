@@ -158,4 +158,10 @@ RUN_RULES = {
     ),
 }
 
-RULES = PROMISE_RULES | RUN_RULES
+OWN_INVARIANT = Rule(
+    "invariant",
+    "The invariants that a subclass adds to a machine hold after every step.",
+    "See the invariant's own message.",
+)
+
+RULES = PROMISE_RULES | RUN_RULES | {"invariant": OWN_INVARIANT}

@@ -106,7 +106,7 @@ class _Search:
                 if not (followed := transitions.follow(parent, action, actor)):
                     continue
                 state, outcome = followed
-                trail = Trail(state, action, parent)
+                trail = parent.then(action, state)
                 verdict = transitions.judge(checker, outcome.events) if outcome.events else checker
                 if action is _SETTLE and self._endings is not None:
                     self._endings.add(transitions.describe(parent.state, checker))

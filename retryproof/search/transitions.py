@@ -13,7 +13,7 @@ from typing import NamedTuple
 from retryproof.model.history import Checker, Event, Violation
 from retryproof.search.trial import differs
 from retryproof.worlds.actions import Action, Schedule, View
-from retryproof.worlds.base import MakeWorld, World
+from retryproof.worlds.base import COMMON_ACTIONS, MakeWorld, World
 from retryproof.worlds.tally import Tally
 
 _AFFECT_EVERYONE = ("advance", "finish", "configure", "lose_span")
@@ -32,6 +32,11 @@ class Trail(NamedTuple):
     state: State
     action: Action | None = None
     parent: "Trail | None" = None
+    jobs: int = 0
+    """Stands for the jobs given out so far, which a state forgets once they are done."""
+
+    def then(self, action: Action, state: State) -> "Trail":
+        return Trail(state, action, self, self.jobs + _job(action))
 
     def schedule(self) -> Schedule:
         actions, trail = [], self
@@ -146,7 +151,8 @@ class Transitions:
     def _reach(self, target: Trail) -> None:
         """Bring the live world to a state: from where it stands, if that is on the way."""
         actions, trail = [], target
-        while trail.state != self._at or self._live.settling:
+        jobs = sum(map(_job, self._live.log))
+        while (trail.state, trail.jobs) != (self._at, jobs) or self._live.settling:
             if trail.parent is None or trail.action is None:
                 self.close()
                 self._live = self._open()
@@ -188,3 +194,7 @@ class Transitions:
     def next_deadline(self, state: State) -> float:
         busy = (self.views[view] for view in state.views if self.views[view].busy)
         return min((view.deadline for view in busy), default=math.inf)
+
+
+def _job(action: Action) -> int:
+    return 0 if action.do in COMMON_ACTIONS else hash(action)

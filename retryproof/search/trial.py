@@ -37,7 +37,7 @@ def play(
 def failure_of(world: World) -> Failure | None:
     if not world.violations:
         return None
-    return Failure(tuple(world.log), world.violations[0], world.steps)
+    return Failure(tuple(world.log), world.violations[0], world.moves)
 
 
 def confirm(make: MakeWorld, schedule: Schedule) -> Failure | None:

@@ -54,6 +54,8 @@ class Process:
         self.own: dict[object, Any] = {}
         """Its own copies of module-level locks and caches."""
         self.globals: dict[int, Any] = {}
+        self.given: dict[int, object] = {}
+        """By id, the arguments of its call. No other process changes them."""
         self.timers: dict[object, float] = {}
         """When each of its requests that the store keeps waiting will give up."""
         self.skew = 0.0

@@ -59,6 +59,8 @@ class World(ABC):
         self.settling = False
         self.hurried = False
         """Whether a sleeper was woken later than it asked; see `drain`."""
+        self.moves = 0
+        """The steps that a timeline numbers."""
         self.steps = self._judged = self._noted = self._within = 0
         self._closed = False
         self._uncommitted: dict[str, Callable[[], None]] = {}
@@ -88,6 +90,7 @@ class World(ABC):
                 self.log.pop()
             return False
         self.steps += 1
+        self.moves += action.do in ("step", "crash", "advance")
         self.simulation.wake()
         self._judge()
         return True

@@ -100,6 +100,7 @@ class KeyWorld(World):
     def _run(self, call: _Call, arguments: dict[str, Any], worker: Worker) -> None:
         effect = functools.partial(self._async_effect if worker.loop else self._effect, call)
         given = (arguments["key"], arguments["payload"], effect)
+        worker.process.given = {id(each): each for each in given}
         result, conflict = None, False
         try:
             adapter = self.adapter_of(worker)
