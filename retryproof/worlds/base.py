@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, Self
 
 from retryproof.errors import UsageError
+from retryproof.interface import Adapter
 from retryproof.model.faults import Fault
 from retryproof.model.history import Checker, Event, Violation
 from retryproof.simulation.stage import Stage
@@ -64,6 +65,11 @@ class World(ABC):
         self.steps = self._judged = self._noted = self._within = 0
         self._closed = False
         self._uncommitted: dict[str, Callable[[], None]] = {}
+
+    @classmethod
+    def cited(cls, adapter: type[Adapter]) -> tuple[type, ...]:
+        """Classes besides the adapter whose lines a timeline cites."""
+        return ()
 
     def __enter__(self) -> Self:
         return self
@@ -161,7 +167,8 @@ class World(ABC):
         self.simulation.note(worker, kind, text)
 
     def fired(self, fault: Fault, happened: object = True) -> None:
-        self.tally.faults[fault] += bool(happened) and not self.settling
+        if happened and not self.settling:
+            self.tally.faults[fault] += 1
 
     def misuse(self, message: str) -> UsageError:
         """Ends the example even if the code under test catches it."""

@@ -78,6 +78,10 @@ class RunWorld(World):
         self.deduplicated = False
         self._loses_span = False
 
+    @classmethod
+    def cited(cls, adapter: type[Adapter]) -> tuple[type, ...]:
+        return (getattr(adapter, "runner", Runner),)
+
     def _state(self) -> Hashable:
         mine = (frozenset(self.started), self._loses_span, self.policy)
         seen = (frozenset(self.observer.seen), frozenset(self.observer.checked))

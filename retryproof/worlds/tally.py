@@ -22,7 +22,8 @@ class Tally:
     def missed(self) -> list[str]:
         unfired = [f"the fault {kind} never fired" for kind, n in self.faults.items() if not n]
         unseen = [f"it never happened that {what}" for what, n in self.situations.items() if not n]
-        return unfired + unseen
+        untaken = [f"no run went {edge}" for edge, n in self.edges.items() if not n]
+        return unfired + unseen + untaken
 
     def to_json(self) -> dict[str, Any]:
         fields = asdict(self, recurse=False).items()
@@ -31,9 +32,8 @@ class Tally:
             for name, value in fields
         }
 
-    def add(self, other: dict[str, Any]) -> None:
-        """Add another tally, given as JSON."""
-        for name, value in other.items():
+    def add(self, other: "Tally") -> None:
+        for name, value in asdict(other, recurse=False).items():
             if isinstance(value, int):
                 setattr(self, name, getattr(self, name) + value)
             else:

@@ -1,0 +1,112 @@
+"""Random search: Hypothesis drives a machine until its examples are used up or one fails."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import hypothesis
+from hypothesis.internal.conjecture import providers
+from hypothesis.stateful import run_state_machine_as_test
+
+from retryproof.errors import Inconclusive, UsageError
+from retryproof.search.settings import EXAMPLES, Settings
+from retryproof.search.trial import Failure, check_repeats, confirm, failure_of, play
+from retryproof.simulation.stage import Stage
+from retryproof.statemachines.base import Machine
+from retryproof.worlds.base import MakeWorld, Violated, World
+from retryproof.worlds.tally import Tally
+
+_STORIES_PER_EXAMPLE = 4
+_MOST_EXTRA_EXAMPLES = 600
+"""How long the search goes on for the sake of a fault or a situation that it has not yet met."""
+
+
+class _Stop(BaseException):
+    """Leaves Hypothesis at once. Schedules shrink far better as schedules than as seeds."""
+
+
+def maker(machine: type[Machine], stage: Stage) -> MakeWorld:
+    """Makes the machine's world, with any invariants that a subclass adds."""
+    if not machine.setup_state().invariants:
+        return functools.partial(machine.world_type, stage)
+    staged = _staged(machine, stage)
+    return lambda *args, **named: staged().attach(machine.world_type(stage, *args, **named))
+
+
+def generate(
+    machine: type[Machine], stage: Stage, tally: Tally, settings: Settings
+) -> Failure | None:
+    make, staged = maker(machine, stage), _staged(machine, stage)
+    worlds: list[World] = []
+    numbers = itertools.count()
+
+    def begin() -> Machine:
+        example, number = staged(), next(numbers)
+        example.random.seed(f"{settings.seed}/{number}")
+        worlds[2:] = [example.attach(machine.world_type(stage, tally))]
+        settings.progress(f"{tally.examples:,} examples, {tally.steps:,} steps")
+        return example
+
+    wanted = math.ceil(EXAMPLES[settings.profile] * machine.effort)
+    for batch in itertools.count():
+        before = tally.examples
+        try:
+            _run(begin, wanted, settings.seed * 1000 + batch)
+        except _Stop as stop:
+            if failure := _confirmed(make, worlds[-1], stop.args[0]):
+                return failure
+            wanted = max(wanted - (tally.examples - before), 1)
+            continue
+        if not tally.missed() or batch * 10 >= _MOST_EXTRA_EXAMPLES:
+            break
+        wanted = 10
+    for world in worlds:
+        check_repeats(make, tuple(world.log))
+    return None
+
+
+def _confirmed(make: MakeWorld, world: World, error: Exception) -> Failure | None:
+    if not isinstance(error, Violated):
+        raise error from error.__cause__
+    if error.violation.rule == "invariant":
+        # It may rest on something that a subclass's rule did, and a schedule cannot repeat.
+        return failure_of(play(make, world.log)) or failure_of(world)
+    return confirm(make, tuple(world.log))
+
+
+def _staged(machine: type[Machine], stage: Stage) -> type[Machine]:
+    return type(machine.__name__, (machine,), {"stage": stage})
+
+
+def _run(begin: Callable[[], Machine], examples: int, seed: int) -> None:
+    def stopping() -> Machine:
+        example = _guard(begin)()
+        example.world.apply = _guard(example.world.apply)  # type: ignore[method-assign]
+        return example
+
+    settings = hypothesis.settings(
+        hypothesis.settings.get_profile("default"),
+        max_examples=examples,
+        stateful_step_count=_STORIES_PER_EXAMPLE,
+        database=None,
+        deadline=None,
+        derandomize=False,
+        phases=[hypothesis.Phase.generate],
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    # Hypothesis mines imported modules for constants, which would tie a seed to what is imported.
+    with mock.patch.object(providers, "_get_local_constants", providers.Constants):
+        run_state_machine_as_test(hypothesis.seed(seed)(stopping), settings=settings)  # type: ignore[no-untyped-call]
+
+
+def _guard(function: Callable[..., Any]) -> Callable[..., Any]:
+    def guarded(*arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except (Violated, Inconclusive, UsageError) as error:
+            raise _Stop(error) from None
+
+    return guarded

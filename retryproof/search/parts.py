@@ -1,0 +1,144 @@
+"""The parts of a certification. Each is independent, so that each can be a pytest item."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from attrs import asdict, frozen
+
+from retryproof.errors import Inconclusive
+from retryproof.interface import implements
+from retryproof.model.faults import Fault
+from retryproof.search import scenarios
+from retryproof.search.exhaustive import explore
+from retryproof.search.findings import Counterexample, Finding
+from retryproof.search.scenarios import Bounds
+from retryproof.search.settings import Settings
+from retryproof.search.shrink import shrink
+from retryproof.search.subjects import Subject, adapter_of, target_of
+from retryproof.search.trial import Failure, failure_of, play
+from retryproof.simulation.stage import Stage
+from retryproof.worlds.actions import Action
+from retryproof.worlds.base import MakeWorld, World
+from retryproof.worlds.keys import KeyWorld
+from retryproof.worlds.runs import RunWorld
+
+WORLDS: dict[str, type[World]] = {world.name: world for world in (KeyWorld, RunWorld)}
+_FIRST_CALL = Action.of("call", "A", key="k", payload={"amount": 1})
+_Search = Callable[[Stage, MakeWorld, Settings, Finding], Failure | None]
+
+
+@frozen
+class Part:
+    name: str
+    facet: str
+    world: str
+    search: _Search
+
+
+def parts_of(subject: Subject, bounds: Bounds | None = None) -> list[Part]:
+    """With `bounds`, only the exhaustive searches."""
+    adapter = adapter_of(subject)
+    if subject is not adapter:
+        world = subject.world_type.name
+        return [Part("machine", world, world, functools.partial(_generate, subject))]
+    deepest = "approvals" if implements(adapter, "approvals") else "runs"
+    exhaustive = functools.partial(_explore, bounds or Bounds())
+    parts = [
+        Part("keys-exhaustive", "keys", "keys", exhaustive),
+        Part("keys", "keys", "keys", functools.partial(_generate, "KeyMachine")),
+        Part("tenants", "tenants", "keys", functools.partial(_generate, "TenantMachine")),
+        Part("runs", "runs", "runs", functools.partial(_generate, "RunMachine")),
+        Part("approvals", "approvals", "runs", functools.partial(_generate, "ApprovalMachine")),
+        Part("runs-exhaustive", deepest, "runs", exhaustive),
+        Part("everything", "approvals", "runs", functools.partial(_generate, "EverythingMachine")),
+    ]
+    applicable = [part for part in parts if part.facet == "keys" or implements(adapter, part.facet)]
+    return [part for part in applicable if bounds is None or part.search is exhaustive]
+
+
+def check(subject: Subject, part: Part, settings: Settings) -> Finding:
+    adapter = adapter_of(subject)
+    finding = Finding(subject.__name__, target_of(subject), adapter.backend, part.name, part.facet)
+    try:
+        with _stage(subject, part.world, settings) as (stage, make):
+            finding.version, stage.tracer.measuring = stage.backend.version, True
+            failure = _probe(stage) if part.world == "keys" else None
+            failure = failure or part.search(stage, make, settings, finding)
+            own, stage.tracer.measuring = stage.scope.own_files, False
+            finding.arcs = {file: arcs for file, arcs in stage.tracer.arcs.items() if file in own}
+            if failure:
+                settings.progress("shrinking")
+                finding.counterexample = explain(make, failure)
+    except Inconclusive as reason:
+        finding.doubt = str(reason)
+    return finding
+
+
+@contextmanager
+def _stage(subject: Subject, world: str, settings: Settings) -> Iterator[tuple[Stage, MakeWorld]]:
+    adapter = adapter_of(subject)
+    cited = WORLDS[world].cited(adapter)
+    with Stage.open(adapter, *cited, postgres_dsn=settings.postgres_dsn) as stage:
+        if subject is adapter:
+            yield stage, functools.partial(WORLDS[world], stage)
+        else:
+            from retryproof.search.generate import maker
+
+            yield stage, maker(subject, stage)
+
+
+def explain(make: MakeWorld, failure: Failure) -> Counterexample:
+    shrunk = shrink(make, failure)
+    world = play(make, shrunk.schedule, explain=True)
+    world.violations = world.violations or [shrunk.violation]
+    return Counterexample.of(world, failure.steps)
+
+
+def _probe(stage: Stage) -> Failure | None:
+    """One call that meets no fault. What goes wrong here is no race, and is worded as such."""
+
+    def make(*args: object, **named: object) -> World:
+        world = KeyWorld(stage, *args, **named)  # type: ignore[arg-type]
+        world.probing = True
+        return world
+
+    touches = stage.backend.touches
+    failure = failure_of(play(make, [_FIRST_CALL]))
+    stage.notice_imports()
+    if not failure and not stage.backend.preempts_lines and stage.backend.touches == touches:
+        # Its next example would fail for a reason that says nothing, or it would meet no fault.
+        failure = failure_of(play(make, [_FIRST_CALL, _FIRST_CALL._replace(worker="B")]))
+        if not failure:
+            raise Inconclusive("no statement reached the store at env.dsn, so none can be stepped")
+    return failure
+
+
+def _generate(
+    machine: Subject | str, stage: Stage, make: MakeWorld, settings: Settings, finding: Finding
+) -> Failure | None:
+    # Hypothesis takes a while to import, and only this search needs it.
+    from retryproof import statemachines
+    from retryproof.search.generate import generate
+
+    chosen = getattr(statemachines, machine) if isinstance(machine, str) else machine
+    failure = generate(chosen, stage, finding.tally, settings)
+    if not failure:
+        finding.doubt = "; ".join(finding.tally.missed())
+    return failure
+
+
+def _explore(
+    bounds: Bounds, stage: Stage, make: MakeWorld, settings: Settings, finding: Finding
+) -> Failure | None:
+    if finding.facet == "keys":
+        scenario = scenarios.one_key(stage.adapter, bounds)
+    else:
+        scenario = scenarios.one_run(stage.adapter, bounds, RunWorld.lease)
+    result = explore(make, scenario, finding.tally, progress=settings.progress)
+    kinds = "all" if bounds.fault_kinds == set(Fault) else sorted(map(str, bounds.fault_kinds))
+    finding.search = asdict(result, filter=lambda it, _: it.name != "failure")
+    finding.search["bounds"] = asdict(bounds) | {"fault_kinds": kinds, "shard": list(bounds.shard)}
+    if not (result.exhausted or result.failure):
+        finding.doubt = f"the search ran out of its budget, having completed {result.completed}"
+    return result.failure
