@@ -3,7 +3,16 @@
 import threading
 from typing import Any
 
-from retryproof import Adapter, Attempt, Effect, Env, InProgress, KeyConflict, OutcomeUnknown, RunRecord
+from retryproof import (
+    Adapter,
+    Attempt,
+    Effect,
+    Env,
+    InProgress,
+    KeyConflict,
+    OutcomeUnknown,
+    RunRecord,
+)
 
 from retryproof.model.identity import payload_hash
 

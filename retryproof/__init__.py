@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from retryproof.api import certify as certify
+    from retryproof.api import replay as replay
+    from retryproof.api import run_fixture as run_fixture
     from retryproof.errors import UsageError as UsageError
     from retryproof.interface import Adapter as Adapter
     from retryproof.interface import Attempt as Attempt
@@ -13,9 +16,9 @@ if TYPE_CHECKING:
     from retryproof.interface import KeyConflict as KeyConflict
     from retryproof.interface import OutcomeUnknown as OutcomeUnknown
     from retryproof.interface import RunRecord as RunRecord
-    from retryproof.search.certify import certify as certify
     from retryproof.search.scenarios import Bounds as Bounds
     from retryproof.testing import certification as certification
+    from retryproof.testing import fixture_tests as fixture_tests
 
 # Loaded on first use, because pytest imports this package in every run, for the plugin.
 _HOMES = {
@@ -30,7 +33,10 @@ _HOMES = {
     "RunRecord": "interface",
     "UsageError": "errors",
     "certification": "testing",
-    "certify": "search.certify",
+    "certify": "api",
+    "fixture_tests": "testing",
+    "replay": "api",
+    "run_fixture": "api",
 }
 __all__ = list(_HOMES)
 

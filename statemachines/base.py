@@ -117,12 +117,16 @@ class Machine(RuleBasedStateMachine):
         if not points:
             return False
         branch, fault = self.random.randrange(len(points)) if points[1:] else 0, None
-        if rates:
-            point, luck = points[branch], self.random.random()
-            if 1 - luck < rates.get("crash", 0):
-                self.crash(name)
-                return True
-            if point.faults and luck < rates.get(point.kind, 0):
+        point, fired = points[branch], self.world.tally.faults
+        if rates and self.chance(rates.get("crash", 0)):
+            self.crash(name)
+            return True
+        if point.faults:
+            # A fault that is seldom possible is not left to luck.
+            rarest = min(point.faults, key=fired.__getitem__)
+            if not fired[rarest] and self.chance(0.3):
+                fault = rarest
+            elif rates and self.chance(rates.get(point.kind, 0)):
                 fault = self.random.choice(point.faults)
         return self.world.apply(step(name, fault, branch))
 

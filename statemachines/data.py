@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 _LONGEST_KEY = 255
-_TEXTS = ("eur", "Ünï©ode 💶", "it's \"quoted\" \\ 100%_", "", "a,b:c|d", "x" * 300)
+_TEXTS = ("eur", "Ünï©ode 💶", 'it\'s "quoted" \\ 100%_', "", "a,b:c|d", "x" * 300)
 _STEMS = ("order", "Order", "café", "注文-💶", "a b", "o'k%_*", "007", "x:y/z", "{a}")
 
 

@@ -113,7 +113,9 @@ class KeyMachine(Machine):
 
     def new_operation(self) -> Operation:
         key = data.new_key(self.random, len(self.operations))
-        self.operations.append(Operation(key, data.new_payload(self.random), self.world.simulation.now))
+        self.operations.append(
+            Operation(key, data.new_payload(self.random), self.world.simulation.now)
+        )
         return self.operations[-1]
 
     def known_operation(self) -> Operation:
@@ -131,7 +133,9 @@ class KeyMachine(Machine):
     def call(self, operation: Operation, name: str = "") -> str:
         name = name or self.free_worker()
         scope = {} if operation.tenant is None else {"tenant": operation.tenant}
-        self.world.apply(Action.of("call", name, None, **scope, key=operation.key, payload=operation.payload))
+        self.world.apply(
+            Action.of("call", name, None, **scope, key=operation.key, payload=operation.payload)
+        )
         return name
 
     def call_at_once(self, operation: Operation, count: int, *others: str) -> list[str]:

@@ -1,6 +1,7 @@
 """The events that checkers read. Payloads appear as hashes and results as JSON text."""
 
-from typing import Protocol
+import json
+from typing import Any, Protocol
 
 from attrs import frozen
 
@@ -99,6 +100,10 @@ class RunRecorded(RunEvent):
 class StepTaken(RunEvent):
     name: str
     arguments: str = "{}"
+
+    @property
+    def decoded(self) -> Any:
+        return json.loads(self.arguments)
 
 
 @frozen

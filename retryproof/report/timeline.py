@@ -3,7 +3,8 @@
 import itertools
 import os
 import shlex
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
 
 from attrs import Factory, define
 
@@ -60,10 +61,14 @@ def rows(journal: list[Entry]) -> list[Row]:
 def telling(all_rows: list[Row]) -> list[Row]:
     """The dozen steps that matter most, with the headings above them."""
     steps = [row for row in all_rows if row.number]
-    settle = next((n for n, row in enumerate(all_rows) if row.entry.kind == "settle"), len(all_rows))
+    settle = next(
+        (n for n, row in enumerate(all_rows) if row.entry.kind == "settle"), len(all_rows)
+    )
     # The retries that follow the last fault repeat themselves.
     late = {row.number for row in all_rows[settle:-1] if row.weight < 4}
-    ranked = sorted(steps, key=lambda row: -min(row.weight, 1) if row.number in late else -row.weight)
+    ranked = sorted(
+        steps, key=lambda row: -min(row.weight, 1) if row.number in late else -row.weight
+    )
     kept = {row.number for row in ranked[:_DOZEN]}
     shown: list[Row] = []
     needed: set[str] = set()
@@ -84,11 +89,15 @@ def render(finding: Finding) -> str:
     assert example
     all_rows = rows(example.journal)
     steps = sum(bool(row.number) for row in all_rows)
-    shrunk = f" (shrunk from {example.found_steps} steps to {steps})" * (example.found_steps > steps)
+    shrunk = f" (shrunk from {example.found_steps} steps to {steps})" * (
+        example.found_steps > steps
+    )
     lines = [f"FAIL {example.gate}: {example.violation.message}{shrunk}"]
     lines += _table(telling(all_rows))
     if steps > _DOZEN:
-        lines.append(f"       {steps - _DOZEN} lesser steps are left out; the HTML report has them all")
+        lines.append(
+            f"       {steps - _DOZEN} lesser steps are left out; the HTML report has them all"
+        )
     if example.path:
         lines += [f"saved   {os.path.relpath(example.path)}", f"replay  {replay_command(finding)}"]
     return "\n".join(map(printable, lines))
@@ -116,6 +125,20 @@ def duration(seconds: float) -> str:
 def printable(text: str) -> str:
     """Users' text must not steer the terminal."""
     return "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)
+
+
+def labelled(sections: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    """Paragraphs under labels. An empty section is left out."""
+    for label, paragraphs in sections.items():
+        lines = (
+            line
+            for it in paragraphs
+            for line in textwrap.wrap(
+                it, 88, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
+            )
+        )
+        for number, line in enumerate(lines):
+            yield f"  {'' if number else label:<10}{printable(line)}"
 
 
 def _table(shown: list[Row]) -> Iterator[str]:

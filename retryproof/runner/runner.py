@@ -223,7 +223,10 @@ class Runner:
             if reply.status >= 300:
                 span.set_attribute("error.type", str(reply.status))
             else:
-                facts = {"retryproof.intent": call.tool, "retryproof.deduplicated": reply.deduplicated}
+                facts = {
+                    "retryproof.intent": call.tool,
+                    "retryproof.deduplicated": reply.deduplicated,
+                }
                 self.tracer.start_span("effect", attributes=tracing.identity(run) | facts).end()
             return reply
 

@@ -25,14 +25,16 @@ class Counterexample:
     spans: list[SpanExported]
     found_steps: int = 0
     """Its length before it was shrunk."""
+    repeats: bool = True
+    """False if its schedule alone does not bring it about, so that it is not worth saving."""
     path: Path | None = None
 
     @classmethod
-    def of(cls, world: World, found_steps: int = 0) -> "Counterexample":
+    def of(cls, world: World) -> "Counterexample":
         """From a world that was played with `explain`, and broke a rule."""
         spans = [event for event in world.history if isinstance(event, SpanExported)]
         journal = world.simulation.journal or []
-        return cls(world.name, world.violations[0], tuple(world.log), journal, spans, found_steps)
+        return cls(world.name, world.violations[0], tuple(world.log), journal, spans)
 
     @property
     def gate(self) -> str:
@@ -48,6 +50,7 @@ class Finding:
     store: str
     part: str
     facet: str = ""
+    world: str = "runs"
     tally: Tally = Factory(Tally)
     counterexample: Counterexample | None = None
     doubt: str = ""
@@ -60,6 +63,8 @@ class Finding:
     """The jumps between the adapter's own lines that were taken, by file."""
     version: str = ""
     """The store's."""
+    libraries: frozenset[str] = frozenset()
+    """The installed packages that the adapter's own files use."""
 
     @property
     def verdict(self) -> str:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from attrs import asdict, frozen
+from attrs import asdict, evolve, frozen
 
 from retryproof.errors import Inconclusive
 from retryproof.interface import implements
@@ -12,7 +12,7 @@ from retryproof.model.faults import Fault
 from retryproof.search import scenarios
 from retryproof.search.exhaustive import explore
 from retryproof.search.findings import Counterexample, Finding
-from retryproof.search.scenarios import Bounds
+from retryproof.search.scenarios import Bounds, Scenario
 from retryproof.search.settings import Settings
 from retryproof.search.shrink import shrink
 from retryproof.search.subjects import Subject, adapter_of, target_of
@@ -59,7 +59,8 @@ def parts_of(subject: Subject, bounds: Bounds | None = None) -> list[Part]:
 
 def check(subject: Subject, part: Part, settings: Settings) -> Finding:
     adapter = adapter_of(subject)
-    finding = Finding(subject.__name__, target_of(subject), adapter.backend, part.name, part.facet)
+    names = (subject.__name__, target_of(subject), adapter.backend)
+    finding = Finding(*names, part.name, part.facet, part.world)
     try:
         with _stage(subject, part.world, settings) as (stage, make):
             finding.version, stage.tracer.measuring = stage.backend.version, True
@@ -67,6 +68,7 @@ def check(subject: Subject, part: Part, settings: Settings) -> Finding:
             failure = failure or part.search(stage, make, settings, finding)
             own, stage.tracer.measuring = stage.scope.own_files, False
             finding.arcs = {file: arcs for file, arcs in stage.tracer.arcs.items() if file in own}
+            finding.libraries = stage.scope.libraries()
             if failure:
                 settings.progress("shrinking")
                 finding.counterexample = explain(make, failure)
@@ -89,10 +91,10 @@ def _stage(subject: Subject, world: str, settings: Settings) -> Iterator[tuple[S
 
 
 def explain(make: MakeWorld, failure: Failure) -> Counterexample:
-    shrunk = shrink(make, failure)
+    shrunk = failure if failure.shrunk else shrink(make, failure)
     world = play(make, shrunk.schedule, explain=True)
-    world.violations = world.violations or [shrunk.violation]
-    return Counterexample.of(world, failure.steps)
+    repeats, world.violations = bool(world.violations), world.violations or [shrunk.violation]
+    return evolve(Counterexample.of(world), found_steps=failure.steps, repeats=repeats)
 
 
 def _probe(stage: Stage) -> Failure | None:
@@ -135,6 +137,13 @@ def _explore(
         scenario = scenarios.one_key(stage.adapter, bounds)
     else:
         scenario = scenarios.one_run(stage.adapter, bounds, RunWorld.lease)
+    return exhaust(scenario, make, settings, finding)
+
+
+def exhaust(
+    scenario: Scenario, make: MakeWorld, settings: Settings, finding: Finding
+) -> Failure | None:
+    bounds = scenario.bounds
     result = explore(make, scenario, finding.tally, progress=settings.progress)
     kinds = "all" if bounds.fault_kinds == set(Fault) else sorted(map(str, bounds.fault_kinds))
     finding.search = asdict(result, filter=lambda it, _: it.name != "failure")

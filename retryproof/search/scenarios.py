@@ -1,6 +1,7 @@
 """What an exhaustive search explores: the outside events, and how many faults may strike."""
 
 import math
+import re
 import string
 
 from attrs import field, frozen
@@ -21,6 +22,13 @@ def _kinds(names: object) -> frozenset[Fault]:
         if name not in list(Fault):
             raise UsageError(unknown("fault kind", name, map(str, Fault)))
     return frozenset(map(Fault, kinds))
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text)
+    if not (found and 1 <= int(found[1]) <= int(found[2])):
+        raise UsageError(f"a shard is written as 2/4, for the second of four, not {text!r}")
+    return int(found[1]), int(found[2])
 
 
 @frozen(kw_only=True)
@@ -102,7 +110,9 @@ def one_run(adapter: type[Adapter], bounds: Bounds, lease: float) -> Scenario:
 
 def around(schedule: Schedule) -> Scenario:
     """The same calls, jumps and kinds of fault as in a schedule, wherever the steps now fall."""
-    outside = [it for it in schedule if it.do not in COMMON_ACTIONS or it.do in ("advance", "finish")]
+    outside = [
+        it for it in schedule if it.do not in COMMON_ACTIONS or it.do in ("advance", "finish")
+    ]
     choices = tuple(Choice((it,), (n - 1,) if n else ()) for n, it in enumerate(outside))
     faults = [action.injects for action in schedule if action.injects]
     bounds = Bounds(faults=len(faults), fault_kinds=frozenset(faults))

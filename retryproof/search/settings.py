@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from attrs import field, frozen
+from attrs.converters import optional
 
 from retryproof.errors import UsageError, unknown
 from retryproof.search.scenarios import Bounds
@@ -25,7 +26,7 @@ class Settings:
     exhaustive: Bounds | None = None
     """If set, only the exhaustive search runs, within these bounds."""
     postgres_dsn: str | None = field(default=None, repr=False)
-    regressions: Path | None = REGRESSIONS
+    regressions: Path | None = field(default=REGRESSIONS, converter=optional(Path))
     """Where counterexamples are saved, if anywhere."""
     progress: Callable[[str], None] = field(default=lambda text: None, repr=False)
 

@@ -124,7 +124,9 @@ def _with_plain_data(schedule: Schedule) -> Iterator[Schedule]:
         texts = list(dict.fromkeys(values))
         for chosen, value in itertools.product([texts, *([text] for text in texts)], plain):
             yield tuple(_replace(action, field, chosen, value) for action in schedule)
-    yield tuple(_without(action, "tenant") if action.do == "call" else action for action in schedule)
+    yield tuple(
+        _without(action, "tenant") if action.do == "call" else action for action in schedule
+    )
     for data in dict.fromkeys(action.data for action in schedule if action.do == "start"):
         calls = json.loads(data)["calls"]
         for fewer in itertools.combinations(calls, len(calls) - 1) if calls[1:] else ():
@@ -135,7 +137,9 @@ def _with_plain_data(schedule: Schedule) -> Iterator[Schedule]:
 def _with_workers_in_order(schedule: Schedule) -> Iterator[Schedule]:
     used = dict.fromkeys(action.worker for action in schedule if len(action.worker) == 1)
     names = dict(zip(used, sorted(used) if "Z" in used else "ABCDEFGH", strict=False))
-    yield tuple(action._replace(worker=names.get(action.worker, action.worker)) for action in schedule)
+    yield tuple(
+        action._replace(worker=names.get(action.worker, action.worker)) for action in schedule
+    )
 
 
 def _turns(schedule: Schedule) -> list[tuple[int, Schedule]]:

@@ -69,7 +69,9 @@ def _import(where: str) -> ModuleType:
     except (Exception, SystemExit) as error:
         frames = [it for it in traceback.extract_tb(error.__traceback__) if where in it.filename]
         line = f", line {frames[-1].lineno}" if frames else ""
-        raise UsageError(f"{where}{line}: cannot be imported: {type(error).__name__}: {error}") from error
+        raise UsageError(
+            f"{where}{line}: cannot be imported: {type(error).__name__}: {error}"
+        ) from error
 
 
 def _import_file(path: Path) -> ModuleType:

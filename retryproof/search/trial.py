@@ -18,6 +18,7 @@ class Failure:
     schedule: Schedule
     violation: Violation
     steps: int
+    shrunk: bool = False
 
 
 def play(

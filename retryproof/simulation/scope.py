@@ -18,6 +18,7 @@ _INFRASTRUCTURE = frozenset(
     pydantic_core pytest _pytest redis requests retryproof rfc8785 sqlalchemy sqlmodel
     time_machine typing_extensions urllib3 valkey yaml""".split()  # noqa: SIM905
 ) | frozenset(sys.stdlib_module_names)
+_OUR_ADAPTERS = ("retryproof.adapters.", "retryproof.cli.templates.")
 
 
 class Scope:
@@ -36,7 +37,7 @@ class Scope:
         """`library` is the installed package that refers to `name`; its dependencies stay out."""
         package, module = name.partition(".")[0], sys.modules.get(name)
         file = getattr(module, "__file__", None) or ""
-        foreign = package in _INFRASTRUCTURE and not name.startswith("retryproof.adapters.")
+        foreign = package in _INFRASTRUCTURE and not name.startswith(_OUR_ADAPTERS)
         if module is None or name in self.modules or foreign or not file.endswith(".py"):
             return
         if library not in (None, package):
@@ -47,6 +48,15 @@ class Scope:
             self.own_files.add(file)
         for other in set(_referenced(module, deep=not installed)):
             self._include(other, package if installed else None)
+
+    def libraries(self) -> frozenset[str]:
+        own = (it for it in self.modules.values() if it.__file__ in self.own_files)
+        packages = {name.partition(".")[0] for it in own for name in _referenced(it, deep=True)}
+        files = {name: getattr(sys.modules.get(name), "__file__", None) for name in packages}
+        return (
+            frozenset(name for name, file in files.items() if file and file not in self.own_files)
+            - sys.stdlib_module_names
+        )
 
     def describe(self, stack: Iterable[Place]) -> str:
         """The innermost line of the code under test, and the user's own line that led to it."""

@@ -12,7 +12,7 @@ from retryproof.model.faults import Fault
 from retryproof.model.history import Checker, Event, Violation
 from retryproof.simulation.stage import Stage
 from retryproof.simulation.tasks import Point, Process
-from retryproof.worlds.actions import Action, Snapshot, View
+from retryproof.worlds.actions import Action, Schedule, Snapshot, View
 from retryproof.worlds.tally import Tally
 from retryproof.worlds.workers import Worker
 
@@ -70,6 +70,11 @@ class World(ABC):
     def cited(cls, adapter: type[Adapter]) -> tuple[type, ...]:
         """Classes besides the adapter whose lines a timeline cites."""
         return ()
+
+    @classmethod
+    @abstractmethod
+    def fits(cls, adapter: type[Adapter], schedule: Schedule) -> bool:
+        """Whether the adapter has every facet that the schedule uses."""
 
     def __enter__(self) -> Self:
         return self

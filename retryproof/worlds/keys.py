@@ -11,14 +11,14 @@ from typing import Any, ClassVar
 from attrs import define
 
 from retryproof.errors import Inconclusive
-from retryproof.interface import InProgress, KeyConflict, OutcomeUnknown
+from retryproof.interface import Adapter, InProgress, KeyConflict, OutcomeUnknown, implements
 from retryproof.model import history
 from retryproof.model.faults import Fault
 from retryproof.model.promises import TOLERANCE, PromiseChecker
 from retryproof.simulation import loops
 from retryproof.simulation.stage import Stage
 from retryproof.simulation.tasks import here
-from retryproof.worlds.actions import Action
+from retryproof.worlds.actions import Action, Schedule
 from retryproof.worlds.base import FOR_EVER, World
 from retryproof.worlds.tally import Tally
 from retryproof.worlds.workers import Worker
@@ -58,6 +58,12 @@ class KeyWorld(World):
         self._first_used: dict[str, float] = {}
         self._unawaited = 0
 
+    @classmethod
+    def fits(cls, adapter: type[Adapter], schedule: Schedule) -> bool:
+        return implements(adapter, "tenants") or all(
+            "tenant" not in it.arguments for it in schedule
+        )
+
     def _state(self) -> Hashable:
         return tuple(sorted(call.action.data for call in self._latest.values()))
 
@@ -68,8 +74,6 @@ class KeyWorld(World):
             return False
         arguments = action.arguments
         tenant, key, payload = arguments.get("tenant"), arguments["key"], arguments["payload"]
-        if tenant is not None and not hasattr(self.stage.adapter, "execute_for"):
-            return False
         scoped = key if tenant is None else f"{tenant}\0{key}"
         call = _Call("", action, scoped, _canonical(payload))
         self._count_situations(call)
@@ -190,7 +194,9 @@ class KeyWorld(World):
 
         def landed() -> None:
             self.note(call.action.worker, "landed", "effect made")
-            event = history.EffectLanded(self.simulation.now, call.name, payload, _canonical(result))
+            event = history.EffectLanded(
+                self.simulation.now, call.name, payload, _canonical(result)
+            )
             self.record(event)
 
         if in_transaction:

@@ -105,9 +105,13 @@ class _Exporter(SpanProcessor):
 
 @functools.cache
 def tracer() -> Tracer:
+    return private_tracer(_Exporter())
+
+
+def private_tracer(processor: SpanProcessor) -> Tracer:
     # The spans go nowhere but to the gates, which need them even where telemetry is off.
     with mock.patch.dict(os.environ, OTEL_SDK_DISABLED="false"):
-        return tracing.tracer(_Exporter())
+        return tracing.tracer(processor)
 
 
 def exported(time: float, run: str, span: ReadableSpan) -> history.SpanExported:

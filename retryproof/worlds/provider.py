@@ -63,7 +63,7 @@ class SimulatedProvider:
         hashed = payload_hash(request.payload)
         attempt = (request.tool, request.attempt_id, request.key)
         world.record(history.AttemptSent(sent, *about, hashed, *attempt))
-        world.took_step(about[0], "effect_call", {"tool": request.tool, "payload": request.payload})
+        world.took_step(about[0], "effect_call", request.payload)
         faults = self._faults(request)
         text = f"{request.tool}, attempt {request.attempt_id}"
         fault = task.pause("request", text, faults, detail=(request.key, hashed, faults))
@@ -76,7 +76,9 @@ class SimulatedProvider:
             raise ConnectionResetError if fault is Fault.CONNECTION_RESET else TimeoutError
         world.deduplicated |= reply.deduplicated
         if fault not in _REFUSALS and (reply.deduplicated or reply.status >= 300):
-            world.note(task.process.name, "reply", "replayed" if reply.result else str(reply.status))
+            world.note(
+                task.process.name, "reply", "replayed" if reply.result else str(reply.status)
+            )
         return reply
 
     def time_passed(self) -> None:

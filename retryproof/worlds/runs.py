@@ -10,7 +10,7 @@ from attrs import evolve
 from opentelemetry import context
 from opentelemetry.sdk.trace import ReadableSpan
 
-from retryproof.interface import Adapter
+from retryproof.interface import Adapter, implements
 from retryproof.model import history
 from retryproof.model.faults import Fault
 from retryproof.model.gates import RunChecker
@@ -23,7 +23,7 @@ from retryproof.runner.runner import SEND_WINDOW, Runner
 from retryproof.simulation.stage import Stage
 from retryproof.simulation.tasks import Process
 from retryproof.worlds import observer
-from retryproof.worlds.actions import Action
+from retryproof.worlds.actions import Action, Schedule
 from retryproof.worlds.approver import Approver, Question
 from retryproof.worlds.base import FOR_EVER, STORE_FAULTS, World
 from retryproof.worlds.provider import SimulatedProvider
@@ -37,8 +37,8 @@ _SWEEPS = 6
 _RUN = {"tenant": str, "run": str}
 _CALL = {"tool": str, "payload": dict, "approval": tuple(APPROVALS)}
 POLICY = {
-    "attempts": int,
-    **dict.fromkeys(("backoff", "multiplier", "jitter", "deadline"), float),
+    "attempts?": int,
+    **dict.fromkeys(("backoff?", "multiplier?", "jitter?", "deadline?"), float),
 }
 
 
@@ -81,6 +81,12 @@ class RunWorld(World):
     @classmethod
     def cited(cls, adapter: type[Adapter]) -> tuple[type, ...]:
         return (getattr(adapter, "runner", Runner),)
+
+    @classmethod
+    def fits(cls, adapter: type[Adapter], schedule: Schedule) -> bool:
+        calls = (call for action in schedule for call in action.arguments.get("calls", ()))
+        asks = any(call["approval"] != "not_required" for call in calls)
+        return implements(adapter, "approvals" if asks else "runs")
 
     def _state(self) -> Hashable:
         mine = (frozenset(self.started), self._loses_span, self.policy)

@@ -1,7 +1,5 @@
 """`trajectory_policy`: the right steps, with allowed tools, and none too early."""
 
-import json
-
 from attrs import Factory, define, field
 
 from retryproof.model import history
@@ -29,7 +27,7 @@ class TrajectoryGate:
             case history.StepTaken():
                 self.judged |= bool(contract.forbidden_before_approval)
                 if contract.trajectory:
-                    self.steps.append([Step(event.name, json.loads(event.arguments))])
+                    self.steps.append([Step(event.name, event.decoded)])
                 if event.name in contract.forbidden_before_approval and not self.approved:
                     message = f"{event.name} came before approval"
                     return Violation("nothing_forbidden_before_approval", message)

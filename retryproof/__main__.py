@@ -1,0 +1,3 @@
+from retryproof.cli import main
+
+raise SystemExit(main())

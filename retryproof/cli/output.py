@@ -1,0 +1,41 @@
+"""What the commands that judge have in common."""
+
+import json
+import shutil
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+from retryproof.search.findings import EXIT_CODES
+
+
+@contextmanager
+def working() -> Iterator[Callable[[str], None]]:
+    """Shows progress on a terminal, and keeps what the user's code prints out of our output."""
+    stream, shown = sys.stderr, 0.0
+
+    def show(text: str) -> None:
+        nonlocal shown
+        if time.monotonic() > shown + 0.1 and stream.isatty():
+            shown = time.monotonic()
+            print(
+                f"\r\x1b[K{text[: shutil.get_terminal_size().columns - 1]}",
+                end="",
+                file=stream,
+                flush=True,
+            )
+
+    try:
+        with redirect_stdout(stream):
+            yield show
+    finally:
+        if shown:
+            print("\r\x1b[K", end="", file=stream, flush=True)
+
+
+def conclude(arguments: Namespace, report: dict[str, Any], text: str) -> int:
+    print(json.dumps(report, indent=2) if arguments.json else text)
+    return EXIT_CODES[report["verdict"]]

@@ -1,0 +1,1 @@
+"""Adapters for `retryproof init` and `retryproof demo`."""
