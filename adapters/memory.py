@@ -13,7 +13,6 @@ from retryproof import (
     OutcomeUnknown,
     RunRecord,
 )
-
 from retryproof.model.identity import payload_hash
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 # Loaded on first use, because pytest imports this package in every run, for the plugin.
 _HOMES = {
     "Adapter": "interface",
+    "Agent": "agents",
     "Attempt": "interface",
     "Bounds": "search.scenarios",
     "Effect": "interface",

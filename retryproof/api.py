@@ -1,5 +1,6 @@
 """The Python calls. The command line is a thin layer over these."""
 
+import functools
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,11 +28,13 @@ def certify(subject: Subject | str, **options: Any) -> Certificate:
         spoilt = [it for it in findings if it.counterexample or (it.doubt and not it.search)]
         if any(it.world == part.world or part.name == "everything" for it in spoilt):
             continue
-        named = evolve(
-            settings, progress=lambda text, part=part: settings.progress(f"{part.name}: {text}")
-        )  # type: ignore[misc]
+        named = evolve(settings, progress=functools.partial(_announce, settings, part))
         findings.append(check_and_keep(chosen, part, named))
     return Certificate(chosen, settings, findings)
+
+
+def _announce(settings: Settings, part: parts.Part, text: str) -> None:
+    settings.progress(f"{part.name}: {text}")
 
 
 def check_and_keep(subject: Subject, part: parts.Part, settings: Settings) -> Finding:
@@ -64,4 +67,4 @@ def run_fixture(
 
 
 def _resolve(subject: Subject | str) -> Subject:
-    return load(subject) if isinstance(subject, str) else subject  # type: ignore[no-any-return]
+    return load(subject) if isinstance(subject, str) else subject

@@ -121,7 +121,7 @@ def _methods(facet: str) -> list[str]:
 
 
 def implements(adapter: type, facet: str) -> bool:
-    return all(hasattr(adapter, method) for method in _methods(facet))
+    return facet in FACETS and all(hasattr(adapter, method) for method in _methods(facet))
 
 
 def validate(adapter: Any) -> None:

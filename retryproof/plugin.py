@@ -3,6 +3,7 @@
 import os
 import pickle
 from collections.abc import Generator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ def pytest_configure_node(node: Any) -> None:
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     folders = file_path.parts[:-1]
-    if ("chaos", "regressions") not in zip(folders, folders[1:], strict=False):
+    if ("chaos", "regressions") not in pairwise(folders):
         return None
     from retryproof.testing import RegressionFile
 

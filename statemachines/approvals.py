@@ -1,5 +1,7 @@
 """Runs that wait for a person, whose decisions come twice, late, or at odds with each other."""
 
+from typing import ClassVar
+
 from retryproof.model.faults import Fault
 from retryproof.model.graph import EDGES, State, edge_name
 from retryproof.statemachines.base import CALM, story
@@ -9,7 +11,14 @@ from retryproof.worlds.tally import Tally
 
 class ApprovalMachine(RunMachine):
     effort = 0.4
-    approvals = ("pending", "pending", "pending", "pending", "approved", "not_required")
+    approvals: ClassVar[tuple[str, ...]] = (
+        "pending",
+        "pending",
+        "pending",
+        "pending",
+        "approved",
+        "not_required",
+    )
     provider_misbehaves = worker_stalls = run_is_delivered_twice = None
 
     def require(self, tally: Tally) -> None:
@@ -47,7 +56,8 @@ class ApprovalMachine(RunMachine):
 
     def decide(self, count: int, *others: str) -> list[str]:
         """Mostly about the latest request, and mostly yes."""
-        given, names = self.runs[-1].arguments, []
+        given = self.runs[-1].arguments
+        names: list[str] = []
         asked = len(self.world.approver.questions.get(f"{given['tenant']}/{given['run']}", ())) or 1
         for _ in range(count):
             request = asked - 1 if self.chance(0.7) else self.random.randrange(asked)

@@ -81,4 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     replay = add("replay", parents=[on_store], help="run a saved counterexample again")
     replay.add_argument("regression")
     replay.add_argument("adapter", help=_ADAPTER)
+    replay.add_argument(
+        "--real", action="store_true", help="with real processes, and SIGKILL for each crash"
+    )
     return parser

@@ -28,7 +28,6 @@ def run(arguments: Namespace) -> int:
             print(f"wrote {path}")
     except OSError as error:
         raise UsageError(f"{error.filename}: {error.strerror}") from None
-    print(
-        f"\nRun it:\n  retryproof certify {folder / 'refunds_adapter.py'}:Refunds\n  pytest {folder}"
-    )
+    print(f"\nRun it:\n  retryproof certify {folder / 'refunds_adapter.py'}:Refunds")
+    print(f"  pytest {folder}")
     return 0

@@ -41,11 +41,15 @@ class _Key:
     """A call ran for longer than the TTL, and nothing is promised about what it then does."""
 
 
+def _for_ever_if_none(seconds: float | None) -> float:
+    return seconds or math.inf
+
+
 @define
 class PromiseChecker:
     promise: str
-    lease: float = field(converter=lambda seconds: seconds or math.inf)
-    ttl: float = field(converter=lambda seconds: seconds or math.inf)
+    lease: float = field(converter=_for_ever_if_none)
+    ttl: float = field(converter=_for_ever_if_none)
     calls: dict[str, _Call] = Factory(dict)
     keys: dict[str, _Key] = Factory(dict)
 

@@ -164,4 +164,6 @@ OWN_INVARIANT = Rule(
     "See the invariant's own message.",
 )
 
+BY_WORLD = {"keys": PROMISE_RULES, "runs": RUN_RULES, "agents": RUN_RULES}
+"""The rules by which each kind of world is judged."""
 RULES = PROMISE_RULES | RUN_RULES | {"invariant": OWN_INVARIANT}

@@ -32,7 +32,7 @@ class Reference:
 
     def __attrs_post_init__(self) -> None:
         names = {step.name for step in _flat(self.messages)}
-        checks = [("trajectory mode", self.mode, MODES)]
+        checks: list[tuple[str, str, Sequence[str]]] = [("trajectory mode", self.mode, MODES)]
         checks += [("step in overrides", name, tuple(names)) for name in self.overrides]
         modes = (self.arguments, *self.overrides.values())
         checks += [("argument mode", mode, ARGUMENT_MODES) for mode in modes]

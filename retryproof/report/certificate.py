@@ -95,9 +95,8 @@ class Certificate:
         adapter = adapter_of(self.subject)
         broken = {it.counterexample.violation.rule for it in self.findings if it.counterexample}
         results = {}
-        for name, rule in (rules.PROMISE_RULES | rules.RUN_RULES).items():
-            world = "keys" if name in rules.PROMISE_RULES else "runs"
-            concerned = [finding for finding in self.findings if finding.world == world]
+        for name, rule in rules.RULES.items():
+            concerned = [it for it in self.findings if name in rules.BY_WORLD[it.world]]
             judged = any(finding.tally.gates[rule.gate] for finding in concerned)
             finished = all(finding.verdict == "pass" for finding in concerned)
             unbroken = "inconclusive" if not finished else "pass" if judged else "not-applicable"
@@ -122,7 +121,7 @@ class Certificate:
             "adapter": reach.source_hash(self.findings),
             "Python": platform.python_version(),
         }
-        versions.update(it.version.split(" ", 1) for it in self.findings if it.version)
+        versions.update(it.version.partition(" ")[::2] for it in self.findings if it.version)
         packages = {"retryproof"}.union(*(finding.libraries for finding in self.findings))
         for package in sorted(packages):
             try:

@@ -1,6 +1,7 @@
 """The lines and branches of an adapter that no example reached, as coverage.py counts them."""
 
 import hashlib
+import inspect
 import json
 import os
 import tempfile
@@ -63,7 +64,7 @@ def methods_of(adapter: type) -> set[str]:
     members = (
         getattr(adapter, name, None) for name in dir(adapter) if name not in ("setup", "close")
     )
-    return {member.__qualname__ for member in members if hasattr(member, "__code__")}
+    return {member.__qualname__ for member in members if inspect.isroutine(member)}
 
 
 def describe(file: dict[str, Any]) -> str:

@@ -190,7 +190,7 @@ class Runner:
 
     def load(self, tenant: str, run_id: str) -> Run | None:
         record = self.store.load_run(tenant, run_id)
-        return record and Run.from_record(record)
+        return Run.from_record(record) if record else None
 
     def save(self, run: Run, attempt: Attempt | None = None) -> Run | None:
         run = evolve(run, version=run.version + 1)
@@ -223,7 +223,7 @@ class Runner:
             if reply.status >= 300:
                 span.set_attribute("error.type", str(reply.status))
             else:
-                facts = {
+                facts: dict[str, Any] = {
                     "retryproof.intent": call.tool,
                     "retryproof.deduplicated": reply.deduplicated,
                 }

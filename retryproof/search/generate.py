@@ -9,6 +9,7 @@ from unittest import mock
 
 import hypothesis
 from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
 from hypothesis.stateful import run_state_machine_as_test
 
 from retryproof.errors import Inconclusive, UsageError
@@ -83,7 +84,7 @@ def _staged(machine: type[Machine], stage: Stage) -> type[Machine]:
 
 def _run(begin: Callable[[], Machine], examples: int, seed: int) -> None:
     def stopping() -> Machine:
-        example = _guard(begin)()
+        example: Machine = _guard(begin)()
         example.world.apply = _guard(example.world.apply)  # type: ignore[method-assign]
         return example
 
@@ -98,8 +99,8 @@ def _run(begin: Callable[[], Machine], examples: int, seed: int) -> None:
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     # Hypothesis mines imported modules for constants, which would tie a seed to what is imported.
-    with mock.patch.object(providers, "_get_local_constants", providers.Constants):
-        run_state_machine_as_test(hypothesis.seed(seed)(stopping), settings=settings)  # type: ignore[no-untyped-call]
+    with mock.patch.object(providers, "_get_local_constants", Constants):
+        run_state_machine_as_test(hypothesis.seed(seed)(stopping), settings=settings)  # type: ignore[arg-type]
 
 
 def _guard(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from attrs import asdict, evolve, frozen
 
+from retryproof import worlds
 from retryproof.errors import Inconclusive
 from retryproof.interface import implements
 from retryproof.model.faults import Fault
@@ -21,9 +22,7 @@ from retryproof.simulation.stage import Stage
 from retryproof.worlds.actions import Action
 from retryproof.worlds.base import MakeWorld, World
 from retryproof.worlds.keys import KeyWorld
-from retryproof.worlds.runs import RunWorld
 
-WORLDS: dict[str, type[World]] = {world.name: world for world in (KeyWorld, RunWorld)}
 _FIRST_CALL = Action.of("call", "A", key="k", payload={"amount": 1})
 _Search = Callable[[Stage, MakeWorld, Settings, Finding], Failure | None]
 
@@ -52,6 +51,7 @@ def parts_of(subject: Subject, bounds: Bounds | None = None) -> list[Part]:
         Part("approvals", "approvals", "runs", functools.partial(_generate, "ApprovalMachine")),
         Part("runs-exhaustive", deepest, "runs", exhaustive),
         Part("everything", "approvals", "runs", functools.partial(_generate, "EverythingMachine")),
+        Part("plans", "steps", "plans", functools.partial(_generate, "PlanMachine")),
     ]
     applicable = [part for part in parts if part.facet == "keys" or implements(adapter, part.facet)]
     return [part for part in applicable if bounds is None or part.search is exhaustive]
@@ -80,10 +80,10 @@ def check(subject: Subject, part: Part, settings: Settings) -> Finding:
 @contextmanager
 def _stage(subject: Subject, world: str, settings: Settings) -> Iterator[tuple[Stage, MakeWorld]]:
     adapter = adapter_of(subject)
-    cited = WORLDS[world].cited(adapter)
+    cited = worlds.named(world).cited(adapter)
     with Stage.open(adapter, *cited, postgres_dsn=settings.postgres_dsn) as stage:
         if subject is adapter:
-            yield stage, functools.partial(WORLDS[world], stage)
+            yield stage, functools.partial(worlds.named(world), stage)
         else:
             from retryproof.search.generate import maker
 
@@ -136,7 +136,7 @@ def _explore(
     if finding.facet == "keys":
         scenario = scenarios.one_key(stage.adapter, bounds)
     else:
-        scenario = scenarios.one_run(stage.adapter, bounds, RunWorld.lease)
+        scenario = scenarios.one_run(stage.adapter, bounds, worlds.named("runs").lease or 0)
     return exhaust(scenario, make, settings, finding)
 
 

@@ -3,6 +3,7 @@
 import math
 import re
 import string
+from itertools import pairwise
 
 from attrs import field, frozen
 
@@ -117,5 +118,5 @@ def around(schedule: Schedule) -> Scenario:
     faults = [action.injects for action in schedule if action.injects]
     bounds = Bounds(faults=len(faults), fault_kinds=frozenset(faults))
     workers = [action.worker for action in schedule if action.worker]
-    switches = sum(one != other for one, other in zip(workers, workers[1:], strict=False))
+    switches = sum(one != other for one, other in pairwise(workers))
     return Scenario(choices, bounds, most_switches=switches + 2)

@@ -104,7 +104,7 @@ class Stage:
 
     def _set_up(self) -> None:
         def set_up() -> None:
-            outcome: Any = self.adapter.setup(self.backend.env)  # type: ignore[func-returns-value]
+            outcome: Any = self.adapter.setup(self.backend.env)
             if inspect.iscoroutine(outcome):
                 asyncio.run(outcome)
 

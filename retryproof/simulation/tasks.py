@@ -178,7 +178,7 @@ class Task:
     def _close_loops(self) -> None:
         """Unwind coroutines now: left to the collector, they would run in a later example."""
         for loop in self.loops if self.killed else ():
-            steps = [job.get_coro().close for job in asyncio.all_tasks(loop)]  # type: ignore[union-attr]
+            steps = [job.get_coro().close for job in asyncio.all_tasks(loop)]
             for step in (*steps, loop.close):
                 try:
                     step()

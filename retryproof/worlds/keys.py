@@ -52,7 +52,7 @@ class KeyWorld(World):
         self.checker = PromiseChecker(adapter.promise, adapter.lease, adapter.ttl)
         self.asynchronous = inspect.iscoroutinefunction(adapter.execute)
         self.probing = False
-        """Set while nothing has gone wrong yet, so that a hang or a slip is not the store's race."""
+        """Set while nothing has gone wrong yet, so that a hang or a slip is no race."""
         self._calls: dict[str, _Call] = {}
         self._latest: dict[tuple[str, str], _Call] = {}
         self._first_used: dict[str, float] = {}

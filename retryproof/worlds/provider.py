@@ -59,10 +59,11 @@ class SimulatedProvider:
     def send(self, request: Request) -> Reply:
         world, task, sent = self._world, here.task, self._world.simulation.now
         assert task
-        about = (f"{request.tenant}/{request.run_id}", request.operation)
         hashed = payload_hash(request.payload)
-        attempt = (request.tool, request.attempt_id, request.key)
-        world.record(history.AttemptSent(sent, *about, hashed, *attempt))
+        about = (f"{request.tenant}/{request.run_id}", request.operation, hashed)
+        world.record(
+            history.AttemptSent(sent, *about, request.tool, request.attempt_id, request.key)
+        )
         world.took_step(about[0], "effect_call", request.payload)
         faults = self._faults(request)
         text = f"{request.tool}, attempt {request.attempt_id}"
@@ -70,8 +71,10 @@ class SimulatedProvider:
         reply = self._carry(request, sent, fault)
         task.process.observe(repr(reply))
         outcome = classify(reply.status, reply.should_retry) if reply else classify(None)
-        answer = (request.attempt_id, outcome, reply.retry_after if reply else 0.0)
-        world.record(history.AttemptAnswered(world.simulation.now, *about, hashed, *answer))
+        wait = reply.retry_after if reply else 0.0
+        world.record(
+            history.AttemptAnswered(world.simulation.now, *about, request.attempt_id, outcome, wait)
+        )
         if reply is None:
             raise ConnectionResetError if fault is Fault.CONNECTION_RESET else TimeoutError
         world.deduplicated |= reply.deduplicated

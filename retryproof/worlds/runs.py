@@ -286,7 +286,8 @@ class RunWorld(World):
             self.stop(worker)
 
     def _inspect(self, name: str, start: Action) -> None:
-        where, logged = (start.arguments["tenant"], start.arguments["run"]), []
+        where = (start.arguments["tenant"], start.arguments["run"])
+        logged: list[int] = []
 
         def read(runner: Runner) -> None:
             self.workers[start.worker].process.quiet = True

@@ -30,7 +30,7 @@ _TIME_KEYWORDS = {"current_date": "date", "current_time": "time", "current_times
 _calendar = _sqlite3.connect(":memory:", check_same_thread=False)
 
 
-def connect(task: Task, database: Any, *args: Any, **options: Any) -> sqlite3.Connection:
+def connect(task: Task, database: Any, *args: Any, **options: Any) -> Any:
     task.check_alive()
     options.update(zip((*_OPTIONS, "cached_statements", "uri"), args, strict=False))
     backend, path = task.simulation.backend, os.fsdecode(database)
@@ -129,13 +129,13 @@ class Connection(sqlite3.Connection):
     def cursor(self, factory: Any = None) -> Any:
         return super().cursor(_stepped(factory, Cursor))
 
-    def execute(self, statement: str, parameters: Any = (), /) -> Cursor:
+    def execute(self, statement: str, parameters: Any = (), /) -> Any:
         return Cursor.execute(Connection.cursor(self), statement, parameters)
 
-    def executemany(self, statement: str, parameters: Iterable[Any], /) -> Cursor:
+    def executemany(self, statement: str, parameters: Iterable[Any], /) -> Any:
         return Cursor.executemany(Connection.cursor(self), statement, parameters)
 
-    def executescript(self, script: str, /) -> Cursor:
+    def executescript(self, script: str, /) -> Any:
         return Cursor.executescript(Connection.cursor(self), script)
 
     def commit(self) -> None:

@@ -140,7 +140,7 @@ class Relay(Backend):
     def unblocker(self, task: Task) -> Callable[[], object] | None:
         self._refusals = 0
         line = next((it for it in self._lines.values() if it.blocks and it.task is task), None)
-        return line and functools.partial(self._close, line)
+        return functools.partial(self._close, line) if line else None
 
     def clock_moved(self) -> None:
         self._unchecked = list(self.waiters)
@@ -164,7 +164,8 @@ class Relay(Backend):
         os.write(self._rung, b".")
 
     def wait(self, task: Task, timeout: float) -> bool:
-        stopped, deferred, deadline = False, {}, time.monotonic() + timeout
+        stopped, deadline = False, time.monotonic() + timeout
+        deferred: dict[Line, None] = {}
         while events := self._poll.poll(0 if stopped else timeout * 1000):
             for descriptor, _ in events:
                 if descriptor == self._heard:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from attrs import frozen
 
 from retryproof.errors import Inconclusive
+from retryproof.model.faults import Fault
 from retryproof.simulation.backends.base import BEFORE, BEFORE_OR_AFTER
 from retryproof.simulation.backends.postgres import statements
 from retryproof.simulation.backends.postgres.session import (
@@ -148,6 +149,7 @@ class PostgresLine(Line):
         verbs = frozenset().union(*(statement.verbs for statement in executed))
         if "LISTEN" in verbs:
             raise Inconclusive("LISTEN is not simulated" + self._place())
+        faults: tuple[Fault, ...] | None
         if all(each.housekeeping for each in executed):
             faults = None
         elif verbs <= {"ROLLBACK", "ABORT"}:
@@ -157,9 +159,9 @@ class PostgresLine(Line):
         else:
             alone = session.status == "I" and not all(each.only_reads for each in executed)
             faults = BEFORE_OR_AFTER if alone else BEFORE
-        text = "; ".join(dict.fromkeys(statement.summary for statement in executed))
+        shown = "; ".join(dict.fromkeys(statement.summary for statement in executed))
         flushed = answers if kind == ord("H") else None
-        return _Batch(b"".join(sent), text, faults, tuple(executed), flushed)
+        return _Batch(b"".join(sent), shown, faults, tuple(executed), flushed)
 
     def _note(self, statement: Statement) -> None:
         self.backend.notice(statement)

@@ -74,7 +74,8 @@ class Session:
     def reply(self, timeout: float) -> bytes | None:
         """The whole reply, unless the server falls silent for `timeout` real seconds."""
         while self._awaited != 0:
-            for kind, _, self._scanned in frames(self._buffer, self._scanned):
+            for kind, _, end in frames(self._buffer, self._scanned):
+                self._scanned = end
                 if kind == 90:  # ReadyForQuery
                     self.status = chr(self._buffer[self._scanned - 1])
                     self.unsynced = self.skipping = False
