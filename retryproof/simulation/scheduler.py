@@ -183,6 +183,9 @@ class Simulation:
                 if not task.done:
                     self.run(task, self.backend.unblocker(task))
         finally:
+            for process in everyone:  # Lets go of their connections without a collection.
+                process.own.clear()
+                process.globals.clear()
             if self._collecting:
                 gc.enable()
 
