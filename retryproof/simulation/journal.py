@@ -15,6 +15,8 @@ class Entry:
     text: str
     where: Place | None = None
     fault: str | None = None
+    plan_step: int | None = None
+    """The plan step that was in progress, in a world that has plans."""
     added: tuple[str, ...] = ()
     removed: tuple[str, ...] = ()
     """Committed rows that appeared and disappeared."""
