@@ -54,10 +54,8 @@ def generate(
     wanted = math.ceil(EXAMPLES[settings.profile] * machine.effort)
     for batch in itertools.count():
         before = tally.examples
-        try:
-            _run(begin, wanted, settings.seed * 1000 + batch)
-        except _Stop as stop:
-            if failure := _confirmed(make, worlds[-1], stop.args[0]):
+        if error := _run(begin, wanted, settings.seed * 1000 + batch):
+            if failure := _confirmed(make, worlds[-1], error):
                 return failure
             wanted = max(wanted - (tally.examples - before), 1)
             continue
@@ -82,10 +80,20 @@ def _staged(machine: type[Machine], stage: Stage) -> type[Machine]:
     return type(machine.__name__, (machine,), {"stage": stage})
 
 
-def _run(begin: Callable[[], Machine], examples: int, seed: int) -> None:
-    def stopping() -> Machine:
-        example: Machine = _guard(begin)()
-        example.world.apply = _guard(example.world.apply)  # type: ignore[method-assign]
+def _run(begin: Callable[[], Machine], examples: int, seed: int) -> Exception | None:
+    """Returns what ended an example early, if anything did."""
+    errors: list[Exception] = []
+
+    def guard(function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except (Violated, Inconclusive, UsageError) as error:
+            errors.append(error)
+            raise _Stop from None
+
+    def guarded() -> Any:
+        example = guard(begin)
+        example.world.apply = functools.partial(guard, example.world.apply)
         return example
 
     settings = hypothesis.settings(
@@ -99,15 +107,10 @@ def _run(begin: Callable[[], Machine], examples: int, seed: int) -> None:
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     # Hypothesis mines imported modules for constants, which would tie a seed to what is imported.
-    with mock.patch.object(providers, "_get_local_constants", Constants):
-        run_state_machine_as_test(hypothesis.seed(seed)(stopping), settings=settings)  # type: ignore[arg-type]
-
-
-def _guard(function: Callable[..., Any]) -> Callable[..., Any]:
-    def guarded(*arguments: Any) -> Any:
-        try:
-            return function(*arguments)
-        except (Violated, Inconclusive, UsageError) as error:
-            raise _Stop(error) from None
-
-    return guarded
+    try:
+        with mock.patch.object(providers, "_get_local_constants", Constants):
+            run_state_machine_as_test(hypothesis.seed(seed)(guarded), settings=settings)  # type: ignore[arg-type]
+    except (_Stop, hypothesis.errors.Flaky):  # It may take the early end for flakiness.
+        if not errors:
+            raise
+    return errors[0] if errors else None

@@ -1,4 +1,4 @@
-"""Make a failing schedule as short and as plain as it can be while it breaks the same rule."""
+"""Make a failing schedule as short and as plain as it can be while it fails the same gate."""
 
 import itertools
 import json
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from retryproof.errors import Inconclusive
+from retryproof.model.rules import RULES
 from retryproof.search.trial import Failure, failure_of, play
 from retryproof.worlds.actions import Action, Schedule
 from retryproof.worlds.base import COMMON_ACTIONS, MakeWorld
@@ -30,7 +31,7 @@ def shrink(make: MakeWorld, failure: Failure) -> Failure:
             found = failure_of(play(make, candidate))
         except Inconclusive:  # Another problem, which must not hide this one.
             return False
-        if found and found.violation.rule == best.violation.rule and _size(found) < _size(best):
+        if found and _gate(found) == _gate(best) and _size(found) < _size(best):
             best = found
             return True
         return False
@@ -42,6 +43,10 @@ def shrink(make: MakeWorld, failure: Failure) -> Failure:
             while any(map(improves, candidates(best.schedule))):
                 pass
     return best
+
+
+def _gate(failure: Failure) -> str:
+    return RULES[failure.violation.rule].gate
 
 
 def _size(failure: Failure) -> tuple[object, ...]:
