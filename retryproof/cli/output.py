@@ -5,11 +5,11 @@ import shutil
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
-from retryproof.search.findings import EXIT_CODES
+from retryproof.search.findings import EXIT_CODES, Finding
 
 
 @contextmanager
@@ -36,6 +36,8 @@ def working() -> Iterator[Callable[[str], None]]:
             print("\r\x1b[K", end="", file=stream, flush=True)
 
 
-def conclude(arguments: Namespace, report: dict[str, Any], text: str) -> int:
+def conclude(
+    arguments: Namespace, report: dict[str, Any], text: str, findings: Sequence[Finding] = ()
+) -> int:
     print(json.dumps(report, indent=2) if arguments.json else text)
     return EXIT_CODES[report["verdict"]]
