@@ -5,6 +5,8 @@ from typing import Any
 
 from attrs import Factory, asdict, define
 
+from retryproof.model.plans import figures
+
 
 @define
 class Tally:
@@ -18,6 +20,14 @@ class Tally:
     gates: Counter[str] = Factory(Counter)
     """The examples in which each gate had something to judge."""
     notes: Counter[str] = Factory(Counter)
+    logged_steps: Counter[str] = Factory(Counter)
+    """The steps of runs that keep a plan: by kind, and those attributable and attributed."""
+    calls_per_plan_step: Counter[int] = Factory(Counter)
+    """How many plan steps made each number of tool calls."""
+
+    def plan_figures(self) -> dict[str, float]:
+        """By label. Empty if no plan ran."""
+        return figures.summarise(self.logged_steps, self.calls_per_plan_step)
 
     def missed(self) -> list[str]:
         unfired = [f"the fault {kind} never fired" for kind, n in self.faults.items() if not n]
@@ -30,7 +40,7 @@ class Tally:
         return {
             name: value if isinstance(value, int) else {str(k): value[k] for k in sorted(value)}
             for name, value in fields
-        }
+        } | {"plan_figures": self.plan_figures()}
 
     def add(self, other: "Tally") -> None:
         for name, value in asdict(other, recurse=False).items():

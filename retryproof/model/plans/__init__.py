@@ -1,0 +1,1 @@
+"""Plans, the step log that records them, and the checkers that judge the log."""
