@@ -19,7 +19,8 @@ class ApprovalMachine(RunMachine):
         "approved",
         "not_required",
     )
-    provider_misbehaves = worker_stalls = run_is_delivered_twice = None
+    provider_misbehaves = outcome_is_unknown = provider_refuses = None
+    worker_stalls = run_is_delivered_twice = None
 
     def require(self, tally: Tally) -> None:
         decisions = (Fault.DUPLICATE_DECISION, Fault.LATE_DECISION, Fault.CONFLICTING_DECISION)
@@ -33,6 +34,16 @@ class ApprovalMachine(RunMachine):
         for _ in range(self.random.randint(1, 3)):
             names = self.decide(self.random.choice((1, 1, 2)))
             self.drive(names, STORMY if self.chance(0.25) else CALM)
+
+    @story
+    def request_meets_a_crash(self) -> None:
+        name = self.start_run()
+        while not self.world.observer.latest.get(self.world.workers[name].subject):
+            if not self.take_step(name):
+                break
+        self.take_steps(name, self.random.randrange(3))
+        self.crash(name)
+        self.drive(self.take_up(1))
 
     @story
     def decision_meets_a_crash(self) -> None:

@@ -130,14 +130,18 @@ class Machine(RuleBasedStateMachine):
                 fault = self.random.choice(point.faults)
         return self.world.apply(step(name, fault, branch))
 
-    def strike(self, name: str) -> None:
-        """Fault the worker's next step that can be faulted."""
+    def reach_faultable(self, name: str) -> tuple[Fault, ...]:
+        """Go on to the next step that can be faulted, and return its faults."""
         for _ in range(12):
-            points = self.world.points(name)
-            if points and points[0].faults:
-                self.world.apply(step(name, self.random.choice(points[0].faults)))
-                return
+            if (points := self.world.points(name)) and points[0].faults:
+                return points[0].faults
             self.take_step(name)
+        return ()
+
+    def strike(self, name: str, *, last: bool = False) -> None:
+        """A step's `last` fault is the one that loses its reply, if it has such a fault."""
+        if faults := self.reach_faultable(name):
+            self.world.apply(step(name, faults[-1] if last else self.random.choice(faults)))
 
     def take_steps(self, name: str, count: int, until: str = "") -> int:
         """Stop early before a step of the kind `until`. Returns the number taken."""

@@ -14,6 +14,7 @@ from retryproof.worlds.tally import Tally
 
 _STORMY = {"statement": 0.12, "effect": 0.3, "crash": 0.04}
 _DAY = 86_400.0
+_LONG_WAITS = (3.0, 100.0, 4000.0, 2 * _DAY, 40 * _DAY, 400 * _DAY)
 _LONGEST_EXAMPLE = 2000 * _DAY
 """Keeps the clock short of 2038, which is not what is being tested."""
 
@@ -50,7 +51,7 @@ class KeyMachine(Machine):
 
     @story
     def owner_fails(self) -> None:
-        """A call crashes or meets an error, and its caller comes back: soon, late or twice."""
+        """A call crashes or meets an error, and others come while its claim ages."""
         operation = self.new_operation()
         for _ in range(self.random.choice((1, 1, 1, 2))):
             owner = self.call_partway(operation)
@@ -59,37 +60,45 @@ class KeyMachine(Machine):
             else:
                 self.strike(owner)
                 self.interleave([owner], _STORMY if self.chance(0.2) else CALM)
-            if self.chance(0.7):
-                self.pass_time_for(operation)
-        self.interleave(self.call_at_once(operation, self.random.choice((1, 2, 2))))
+            self.visit_as_time_passes(operation)
 
     @story
     def owner_stalls(self) -> None:
         """A call stands still while time passes and others come, and then goes on."""
         operation = self.new_operation()
         owner = self.call_partway(operation)
-        if self.chance(0.85):
+        if self.chance(0.25):
             self.pass_time_for(operation)
-        if self.chance(0.3):
             others = [self.call_partway(operation, owner)]
         else:
-            others = self.call_at_once(operation, self.random.choice((1, 1, 2)), owner)
-            self.interleave(others)
+            others = self.visit_as_time_passes(operation, owner)
         if self.chance(0.25):  # Whoever waits for the owner runs out of patience.
             self.world.apply(Action("finish", others[0], seconds=self.world.lease or 120))
         if self.chance(0.45):
             self.strike(owner)
         self.interleave([owner] if self.chance(0.6) else [owner, *others])
-        self.interleave([*others, *self.call_at_once(operation, 1, *others[:1])])
+        self.interleave([*others, self.call(operation, self.free_worker(*others[:1]))])
+
+    @story
+    def each_step_fails(self) -> None:
+        """One call after another, each struck a step later than the last, and then retried."""
+        first = self.random.randrange(3)
+        for position in range(first, first + 4):
+            operation = self.new_operation()
+            name = self.call(operation)
+            for _ in range(position):
+                self.reach_faultable(name)
+                self.take_step(name)
+            if not self.world.busy(name):
+                return
+            self.strike(name, last=self.chance(0.7))
+            self.interleave([name])
+            self.interleave([self.call(operation)])
 
     @story
     def caller_returns(self) -> None:
-        """A key is used again, perhaps much later, with an equal payload or another."""
-        operation = self.known_operation()
-        for _ in range(self.random.choice((1, 2, 3))):
-            if self.chance(0.6):
-                self.pass_time_for(operation)
-            self.interleave(self.call_at_once(operation, 1), _STORMY if self.chance(0.2) else CALM)
+        """A key is used again and again, with equal payloads and with others."""
+        self.visit_as_time_passes(self.known_operation())
 
     @story
     def similar_keys_arrive(self) -> None:
@@ -126,8 +135,8 @@ class KeyMachine(Machine):
     def similar_operations(self, operation: Operation) -> list[Operation]:
         return [evolve(operation, key=key) for key in data.similar_keys(operation.key)]
 
-    def vary(self, operation: Operation) -> Operation:
-        change = data.changed if self.chance(0.25) else data.reordered
+    def vary(self, operation: Operation, changes: float = 0.25) -> Operation:
+        change = data.changed if self.chance(changes) else data.reordered
         return evolve(operation, payload=change(self.random, operation.payload))
 
     def call(self, operation: Operation, name: str = "") -> str:
@@ -138,10 +147,33 @@ class KeyMachine(Machine):
         )
         return name
 
-    def call_at_once(self, operation: Operation, count: int, *others: str) -> list[str]:
+    def call_at_once(
+        self, operation: Operation, count: int, *others: str, changes: float = 0.25
+    ) -> list[str]:
         names: list[str] = []
         for _ in range(count):
-            names.append(self.call(self.vary(operation), self.free_worker(*others, *names)))
+            names.append(
+                self.call(self.vary(operation, changes), self.free_worker(*others, *names))
+            )
+        return names
+
+    def visit_as_time_passes(self, operation: Operation, *others: str) -> list[str]:
+        """Callers come on either side of each limit in turn. Returns the last who came."""
+        world, margin = self.world, 2 * TOLERANCE
+        limits = sorted({limit for limit in (world.lease, world.ttl) if limit})
+        ages = [age for limit in limits for age in (limit - margin, limit + margin)]
+        ages = ages[: 2 if world.lease and self.chance(0.7) else 4]
+        if not ages or self.chance(0.2):
+            ages.append(max([0, *ages]) + self.random.choice(_LONG_WAITS))
+        names: list[str] = []
+        for age in [age for age in (0.0, *ages) if self.chance(0.7 if age else 0.4)] or ages[-1:]:
+            self.pass_time(operation.began + age - world.simulation.now)
+            if self.chance(0.4):
+                other = evolve(operation, payload=data.changed(self.random, operation.payload))
+                self.interleave([self.call(other, self.free_worker(*others))])
+            count = self.random.choice((1, 2))
+            names = self.call_at_once(operation, count, *others, changes=0.1)
+            self.interleave(names, _STORMY if self.chance(0.1) else CALM)
         return names
 
     def call_partway(self, operation: Operation, *others: str) -> str:
@@ -167,9 +199,12 @@ class KeyMachine(Machine):
             target = operation.began + self.random.choice(ages)
             seconds = target - now if target > now else self.random.choice(ages)
         else:
-            seconds = self.random.choice((3.0, 100.0, 4000.0, 2 * _DAY, 40 * _DAY, 400 * _DAY))
-        if now + seconds < _LONGEST_EXAMPLE:
-            self.pass_time(seconds)
+            seconds = self.random.choice(_LONG_WAITS)
+        self.pass_time(seconds)
+
+    def pass_time(self, seconds: float) -> None:
+        if self.world.simulation.now + seconds < _LONGEST_EXAMPLE:
+            super().pass_time(seconds)
 
 
 class TenantMachine(KeyMachine):

@@ -8,6 +8,7 @@ from retryproof.model.graph import EDGES, State, edge_name
 from retryproof.model.profiles import DAY, PROFILES
 from retryproof.statemachines.base import CALM, Machine, Rates, story
 from retryproof.worlds.actions import Action
+from retryproof.worlds.base import FOR_EVER, step
 from retryproof.worlds.runs import RunWorld
 from retryproof.worlds.tally import Tally
 
@@ -19,6 +20,7 @@ _POLICIES: tuple[dict[str, Any], ...] = (
     {"attempts": 2},
     {"attempts": 4, "backoff": 10.0, "deadline": 60.0},
     {"backoff": 2 * DAY, "deadline": 20 * DAY},
+    {"attempts": 2, "backoff": 3 * DAY, "deadline": 20 * DAY},
 )
 
 
@@ -49,10 +51,22 @@ class RunMachine(Machine):
         self.drive([self.start_run()], STORMY)
 
     @story
+    def outcome_is_unknown(self) -> None:
+        """Attempt after attempt goes unanswered. Late requests land at the worst moment."""
+        self.keep_failing(self.random.choice((Fault.RESPONSE_LOST, Fault.LATE_ARRIVAL)))
+
+    @story
+    def provider_refuses(self) -> None:
+        refusals = (Fault.RATE_LIMITED, Fault.VALIDATION_ERROR, Fault.PERMISSION_ERROR)
+        self.keep_failing(self.random.choice((*refusals, Fault.RATE_LIMITED, Fault.SERVER_ERROR)))
+
+    @story
     def worker_crashes(self) -> None:
         """And another takes the run up, or two do."""
         name = self.start_run()
-        self.drive([name], {"request": 0.6}, most=self.some_steps())
+        self.drive(
+            [name], {"request": 0.6}, most=self.some_steps() // self.random.choice((1, 1, 4))
+        )
         self.crash(name)
         if self.chance(0.7):
             self.pass_time(self.world.lease + 1)
@@ -77,6 +91,22 @@ class RunMachine(Machine):
         name = self.start_run()
         self.drive([name], STORMY, most=self.random.choice((0, self.some_steps())))
         self.drive([name, *self.take_up(self.random.choice((1, 2)), name)], STORMY)
+
+    def keep_failing(self, fault: Fault) -> None:
+        world, name = self.world, self.start_run()
+        for _ in range(self.random.choice((1, 2, 5))):
+            if not world.drain(lambda: self._at_request(name), FOR_EVER, only=name):
+                break
+            world.apply(step(name, fault))
+            if self.chance(0.2):
+                self.take_steps(name, 20, until="request")
+                self.pass_time(world.policy.deadline * (not world.points(name)))
+        self.take_steps(name, 60)
+        self.drive([name])
+
+    def _at_request(self, name: str) -> bool:
+        points = self.world.points(name)
+        return not self.world.busy(name) or bool(points and points[0].kind == "request")
 
     def some_steps(self) -> int:
         """A line of Python does less than a statement does."""
