@@ -1,1 +1,1 @@
-"""Stores for keys, runs, attempts and approvals. They use only the public interface."""
+"""Stores for keys, runs, attempts, approvals and steps. They use only the public interface."""

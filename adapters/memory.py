@@ -1,6 +1,7 @@
 """A store in the memory that all workers share. It lasts as long as that memory does."""
 
 import threading
+from operator import attrgetter
 from typing import Any
 
 from retryproof import (
@@ -13,6 +14,7 @@ from retryproof import (
     OutcomeUnknown,
     RunRecord,
 )
+from retryproof.interface import StepRecord
 from retryproof.model.identity import payload_hash
 
 
@@ -28,6 +30,8 @@ class MemoryStore(Adapter):
         self.runs: dict[tuple[str, str], tuple[RunRecord, tuple[Attempt, ...]]]
         self.runs = env.shared.setdefault("runs", {})
         self.decisions: dict[tuple[str, str], bool] = env.shared.setdefault("decisions", {})
+        self.steps: dict[tuple[str, str], dict[int, StepRecord]]
+        self.steps = env.shared.setdefault("steps", {})
 
     def execute(self, key: str, payload: dict[str, Any], effect: Effect) -> Any:
         return self.execute_for("", key, payload, effect)
@@ -71,3 +75,9 @@ class MemoryStore(Adapter):
 
     def decide(self, tenant: str, approval_id: str, approved: bool) -> bool:
         return self.decisions.setdefault((tenant, approval_id), approved)
+
+    def append_step(self, tenant: str, run_id: str, step: StepRecord) -> bool:
+        return self.steps.setdefault((tenant, run_id), {}).setdefault(step.number, step) is step
+
+    def load_steps(self, tenant: str, run_id: str) -> list[StepRecord]:
+        return sorted(self.steps.get((tenant, run_id), {}).values(), key=attrgetter("number"))

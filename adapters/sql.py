@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from typing import Any, ClassVar
 
 from retryproof import Adapter, Attempt, Effect, Env, KeyConflict, RunRecord
+from retryproof.interface import StepRecord
 from retryproof.model.identity import payload_hash
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
@@ -26,6 +27,14 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             tenant text NOT NULL, approval_id text NOT NULL, approved boolean,
             PRIMARY KEY (tenant, approval_id))""",
     ),
+    (
+        """CREATE TABLE steps (
+            tenant text NOT NULL, run_id text NOT NULL, number integer NOT NULL,
+            kind text NOT NULL, data text NOT NULL,
+            PRIMARY KEY (tenant, run_id, number))""",
+    ),
+    # Nullable and with no default: no row is rewritten, and no older step gets a guessed index.
+    ("ALTER TABLE steps ADD COLUMN plan_step_index integer",),
 )
 """The statements that lead to each version of the schema. A released entry never changes."""
 
@@ -122,6 +131,18 @@ class SqlStore(Adapter):
             RETURNING approved"""
         [(standing,)] = self.fetch(write, tenant, approval_id, approved)
         return None if standing is None else bool(standing)
+
+    def append_step(self, tenant: str, run_id: str, step: StepRecord) -> bool:
+        write = """INSERT INTO steps (tenant, run_id, number, kind, plan_step_index, data)
+            VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
+        values = (step.number, step.kind, step.plan_step_index, step.data)
+        with self.connection() as db:
+            return bool(self.run(db, write, tenant, run_id, *values).rowcount)
+
+    def load_steps(self, tenant: str, run_id: str) -> list[StepRecord]:
+        read = """SELECT number, kind, plan_step_index, data FROM steps
+            WHERE tenant = ? AND run_id = ? ORDER BY number"""
+        return [StepRecord(*row) for row in self.fetch(read, tenant, run_id)]
 
     @contextmanager
     def connection(self) -> Iterator[Any]:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Protocol
 from attrs import field, frozen
 
 from retryproof.errors import UsageError, unknown
+from retryproof.model.plans.steps import StepRecord as StepRecord
 from retryproof.model.rules import RULES
 
 BACKENDS = ("memory", "sqlite", "postgres", "redis")
@@ -106,7 +107,15 @@ class Approvals(Protocol):
         """Record the decision unless there is one, and return the one that stands."""
 
 
-FACETS: dict[str, type] = {"tenants": Tenants, "runs": Runs, "approvals": Approvals}
+class Steps(Protocol):
+    def append_step(self, tenant: str, run_id: str, step: StepRecord) -> bool:
+        """Store the step unless the run has one of that number. Returns whether it did."""
+
+    def load_steps(self, tenant: str, run_id: str) -> list[StepRecord]:
+        """In the order of their numbers."""
+
+
+FACETS: dict[str, type] = {"tenants": Tenants, "runs": Runs, "approvals": Approvals, "steps": Steps}
 
 
 _SIGNATURES = {

@@ -4,6 +4,7 @@ from retryproof.statemachines.approvals import ApprovalMachine
 from retryproof.statemachines.base import Machine
 from retryproof.statemachines.everything import EverythingMachine
 from retryproof.statemachines.keys import KeyMachine, TenantMachine
+from retryproof.statemachines.plans import PlanMachine
 from retryproof.statemachines.runs import RunMachine
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "EverythingMachine",
     "KeyMachine",
     "Machine",
+    "PlanMachine",
     "RunMachine",
     "TenantMachine",
 ]

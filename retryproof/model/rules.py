@@ -158,12 +158,103 @@ RUN_RULES = {
     ),
 }
 
+PLAN_RULES = {
+    "step_once": Rule(
+        IDEMPOTENCY,
+        "A step is in the log once, and a number belongs to one step.",
+        "Make tenant, run and number a unique key, and take the number from the writer. After an "
+        "error, read the log again instead of writing under a new number.",
+    ),
+    "step_survives": Rule(
+        TERMINAL_STATE,
+        "A run's log is read in order, with every stored step as it was written, and no other.",
+        "Commit before acknowledging, filter by tenant and run, order by number, and keep an "
+        "empty index apart from the index 0.",
+    ),
+    "true_attribution": Rule(
+        TRAJECTORY,
+        "A reply, plan change, tool result or retry has the index of the step in progress, if any.",
+        "Read the index from the stored plan, and leave it empty when no step is in progress.",
+    ),
+    "management_unattributed": Rule(
+        TRAJECTORY,
+        "The closing turn, a demotion, a user's intervention and a code diff have no index.",
+        "Attribute by a list of the kinds that are work on the plan.",
+    ),
+    "auto_advance": Rule(
+        TRAJECTORY,
+        "Auto-advance starts the first unstarted step when it is due, and at no other time.",
+        "Advance after a plan is made, or a step completes or blocks, unless it is switched off.",
+    ),
+    "model_has_last_word": Rule(
+        TRAJECTORY,
+        "Auto-advance never overrides a step in progress, nor restarts one that was put back.",
+        "Apply all of a turn's marks first, and store which steps the model has put back.",
+    ),
+    "turn_recorded": Rule(
+        TRAJECTORY,
+        "Each turn is stored with the tools that it meant to call, and each call gets a result.",
+        "Store the whole turn before acting on it, and log a refusal like any other result.",
+    ),
+    "retries_logged": Rule(
+        RETRY,
+        "Every retry of a tool call is a step.",
+        "Write the step before the retry is sent.",
+    ),
+    "demotion": Rule(
+        APPROVAL,
+        "Repeatedly unanswered requests, and only they, withdraw the tools that need approval.",
+        "Count unanswered requests from the log, log the demotion, and then neither offer nor "
+        "call those tools.",
+    ),
+    "result_measured": Rule(
+        OUTPUT,
+        "Every tool result has a true truncation measurement, under the one configured limit.",
+        "Pass the results of every executor through one function that cuts and measures them.",
+    ),
+    "result_matches": Rule(
+        TERMINAL_STATE,
+        "A logged tool result agrees with what the tool really did and cost.",
+        "Log a result only once the call's outcome is known.",
+    ),
+    "node_dependencies": Rule(
+        TRAJECTORY,
+        "A plan step starts or completes only after its dependencies have completed.",
+        "Check dependencies on the model's marks and in auto-advance alike.",
+    ),
+    "node_permissions": Rule(
+        TRAJECTORY,
+        "A tool is called only in a plan step that permits it.",
+        "Check the permission before either executor runs the call.",
+    ),
+    "node_cost_cap": Rule(
+        TRAJECTORY,
+        "The calls of a plan step cost no more than its cap.",
+        "Add the next call's cost to what the step has spent, and compare before calling.",
+    ),
+    "node_retry_policy": Rule(
+        RETRY,
+        "The calls of a plan step are retried within that step's own policy.",
+        "Take the policy from the step in progress, after a restart too.",
+    ),
+    "node_done_condition": Rule(
+        TRAJECTORY,
+        "A plan step completes only when its done condition holds.",
+        "Check the condition against logged results, and refuse the mark if it does not hold.",
+    ),
+    "plan_closes": Rule(
+        TERMINAL_STATE,
+        "Once faults stop, a run whose model has finished reaches its closing turn.",
+        "Release locks and transactions on every path, and let approval requests time out.",
+    ),
+}
+
 OWN_INVARIANT = Rule(
     "invariant",
     "The invariants that a subclass adds to a machine hold after every step.",
     "See the invariant's own message.",
 )
 
-BY_WORLD = {"keys": PROMISE_RULES, "runs": RUN_RULES, "agents": RUN_RULES}
+BY_WORLD = {"keys": PROMISE_RULES, "runs": RUN_RULES, "agents": RUN_RULES, "plans": PLAN_RULES}
 """The rules by which each kind of world is judged."""
-RULES = PROMISE_RULES | RUN_RULES | {"invariant": OWN_INVARIANT}
+RULES = PROMISE_RULES | RUN_RULES | PLAN_RULES | {"invariant": OWN_INVARIANT}

@@ -1,0 +1,84 @@
+"""What scripted models say. Each script is a list of turns, as the `script` action takes them."""
+
+import random
+from typing import Any
+
+from retryproof.model.plans.plan import Status
+from retryproof.model.plans.turns import EXECUTORS
+
+Turn = dict[str, Any]
+_TITLES = ("find", "fix", "tell")
+# Within the limit, at it, past it, and past it in the middle of a character.
+_OUTPUTS = ("ok", "x" * 32, "x" * 50, "x" + "€" * 12)
+_RETRIES = ({"attempts": 1}, {"attempts": 2, "backoff": 20.0}, {"attempts": 4, "backoff": 20.0})
+
+
+def forgetful(draw: random.Random) -> list[Turn]:
+    """Works through its plan, and often does not say which step it is on."""
+    titles = _TITLES[: draw.choice((1, 2))]
+    turns = [_plan(*titles)]
+    for title in titles:
+        start = _mark(title, Status.IN_PROGRESS) if draw.random() < 0.4 else {}
+        turns.append(start | _calls(draw, *draw.choices(("search", "edit"), k=draw.choice((1, 2)))))
+        turns += [_mark(title, Status.COMPLETED)] * (draw.random() < 0.6)
+    return turns
+
+
+def fickle(draw: random.Random) -> list[Turn]:
+    """Jumps ahead, blocks steps, puts them back, and revises its plan."""
+    turns = [_plan(*_TITLES)]
+    for _ in range(draw.randint(3, 6)):
+        title = draw.choice(_TITLES)
+        if draw.random() < 0.25:
+            turns.append(_plan(*draw.sample((*_TITLES, "check"), 3)))
+        elif draw.random() < 0.3:
+            turns += [_mark(title, Status.IN_PROGRESS), _mark(title, Status.NOT_STARTED)]
+        else:
+            turns.append(_mark(title, draw.choice(list(Status))))
+    return [*turns, _calls(draw, "search")] if draw.random() < 0.3 else turns
+
+
+def reckless(draw: random.Random) -> list[Turn]:
+    """Plans a graph, and then pushes against each of its constraints."""
+    first = {
+        "title": "find",
+        "tools": draw.choice((["search"], ["search"], ["search", "edit"])),
+        "cost_cap": draw.choice((1.0, 2.0, 2.0)),
+        "retry": draw.choice(_RETRIES),
+        "done_when": ["search"],
+    }
+    nodes = [first, {"title": "fix", "depends_on": ["find"]}]
+    pushes = [
+        _mark("fix", draw.choice((Status.IN_PROGRESS, Status.IN_PROGRESS, Status.COMPLETED))),
+        _mark("find", Status.COMPLETED),
+        _calls(draw, "edit"),
+        _calls(draw, "search", "search", "search"),
+    ]
+    draw.shuffle(pushes)
+    start = _mark("find", Status.IN_PROGRESS) if draw.random() < 0.7 else {}
+    return [{"plan": draw.sample(nodes, 2)} | start, *pushes, _mark("find", Status.COMPLETED)]
+
+
+def insistent(draw: random.Random) -> list[Turn]:
+    """Keeps asking for a tool that needs approval."""
+    return [_plan("fix"), *(_calls(draw, "refund") for _ in range(draw.choice((3, 3, 4))))]
+
+
+def brief(draw: random.Random) -> list[Turn]:
+    return [_plan("find", "fix"), _calls(draw, draw.choice(("search", "edit")))]
+
+
+def _plan(*titles: str) -> Turn:
+    return {"plan": [{"title": title} for title in titles]}
+
+
+def _mark(title: str, status: Status) -> Turn:
+    return {"marks": [{"step": title, "status": str(status)}]}
+
+
+def _calls(draw: random.Random, *tools: str) -> Turn:
+    def call(tool: str) -> dict[str, Any]:
+        payload = {"text": draw.choice(_OUTPUTS)}
+        return {"tool": tool, "payload": payload, "executor": draw.choice(EXECUTORS)}
+
+    return {"calls": [call(tool) for tool in tools]}
