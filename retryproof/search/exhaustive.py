@@ -7,7 +7,7 @@ import resource
 import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 from attrs import define
@@ -16,12 +16,13 @@ from sortedcontainers import SortedDict
 from retryproof.model.history import Violation
 from retryproof.search.scenarios import Scenario
 from retryproof.search.transitions import State, Trail, Transitions
-from retryproof.search.trial import Failure, confirm
+from retryproof.search.trial import Failure, confirm, failure_of
 from retryproof.worlds.actions import Action
-from retryproof.worlds.base import MakeWorld
+from retryproof.worlds.base import MakeWorld, Violated, step
 from retryproof.worlds.tally import Tally
 
 _SETTLE = Action("settle", "Z")
+_LONGEST_RACE = 100
 _MOST_WAITS = 3
 """How often time passes because nobody can step, before faults stop and it passes freely."""
 
@@ -59,6 +60,9 @@ def explore(
     endings: set[Hashable] | None = None,
 ) -> Result:
     """To test the reductions: without `reduce` there are none, and `endings` collects outcomes."""
+    first = race(make, scenario, tally) if endings is None else None
+    if first:
+        progress("found a counterexample; looking for the smallest")
     jobs = Counter(choice.actions[0].worker for choice in scenario.choices)
     reused = {worker for worker, count in jobs.items() if count > 1}
     while True:
@@ -71,8 +75,22 @@ def explore(
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         result.peak_megabytes = peak >> (20 if sys.platform == "darwin" else 10)
         result.failure = confirm(make, trail.schedule()) if trail else None
+        if first and not (result.failure or result.exhausted):
+            result.failure = confirm(make, first.schedule)
         if result.failure or not trail:
+            result.executions += 1
             return result
+
+
+def race(make: MakeWorld, scenario: Scenario, tally: Tally) -> Failure | None:
+    """All workers in lockstep. It shows most races at once, however small the budget is."""
+    with make(tally) as world, suppress(Violated):
+        for choice in scenario.choices:
+            world.apply(choice.actions[0])
+        for _ in range(_LONGEST_RACE):
+            if not sum(world.apply(step(name)) for name in list(world.workers)):
+                break
+    return failure_of(world)
 
 
 class _Search:

@@ -3,12 +3,14 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
 import hypothesis
 from hypothesis.internal.conjecture import providers
+from hypothesis.internal.conjecture.engine import ConjectureRunner
 from hypothesis.internal.constants_ast import Constants
 from hypothesis.stateful import run_state_machine_as_test
 
@@ -20,7 +22,7 @@ from retryproof.statemachines.base import Machine
 from retryproof.worlds.base import MakeWorld, Violated, World
 from retryproof.worlds.tally import Tally
 
-_STORIES_PER_EXAMPLE = 4
+_STORIES_PER_EXAMPLE = 5
 _MOST_EXTRA_EXAMPLES = 600
 """How long the search goes on for the sake of a fault or a situation that it has not yet met."""
 
@@ -47,7 +49,7 @@ def generate(
     def begin() -> Machine:
         example, number = staged(), next(numbers)
         example.random.seed(f"{settings.seed}/{number}")
-        worlds[2:] = [example.attach(machine.world_type(stage, tally))]
+        worlds[1:] = [example.attach(machine.world_type(stage, tally))]
         settings.progress(f"{tally.examples:,} examples, {tally.steps:,} steps")
         return example
 
@@ -106,11 +108,26 @@ def _run(begin: Callable[[], Machine], examples: int, seed: int) -> Exception | 
         phases=[hypothesis.Phase.generate],
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    # Hypothesis mines imported modules for constants, which would tie a seed to what is imported.
     try:
-        with mock.patch.object(providers, "_get_local_constants", Constants):
+        with _evenly():
             run_state_machine_as_test(hypothesis.seed(seed)(guarded), settings=settings)  # type: ignore[arg-type]
     except (_Stop, hypothesis.errors.Flaky):  # It may take the early end for flakiness.
         if not errors:
             raise
     return errors[0] if errors else None
+
+
+@contextmanager
+def _evenly() -> Iterator[None]:
+    """Switch off two habits that suit data, but not stories.
+
+    Mining imported modules for constants would tie a seed to whatever is imported. Mutating each
+    example, by copying its parts, would spend most of the budget on a few of the rules.
+    """
+    with (
+        mock.patch.object(providers, "_get_local_constants", Constants, create=True),
+        mock.patch.object(
+            ConjectureRunner, "generate_mutations_from", lambda *_: None, create=True
+        ),
+    ):
+        yield

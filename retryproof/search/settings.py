@@ -10,7 +10,7 @@ from attrs.converters import optional
 from retryproof.errors import UsageError, unknown
 from retryproof.search.scenarios import Bounds
 
-EXAMPLES = {"quick": 15, "default": 90, "thorough": 1000}
+EXAMPLES = {"quick": 12, "default": 80, "thorough": 1000}
 """For the key machine under each profile. Every machine has a share of this."""
 REGRESSIONS = Path("chaos", "regressions")
 

@@ -1,8 +1,10 @@
 """One example's processes and clock. It injects crashes and the passing of time."""
 
+import contextlib
 import ctypes
 import gc
 import math
+import os
 import sys
 import time
 import traceback
@@ -23,6 +25,7 @@ EPOCH = 1_750_000_000.0
 PATIENCE = 5.0
 """Real seconds that code may run between two steps, not counting imports."""
 _MOST_WAKINGS = 20_000
+_USUAL_POLICY, _BATCH_POLICY = 0, getattr(os, "SCHED_BATCH", None)
 
 
 class Simulation:
@@ -45,6 +48,7 @@ class Simulation:
         self._collecting = gc.isenabled()
         # A collection at a random moment would close connections at a random moment.
         gc.disable()
+        self._batched = _set_policy(_USUAL_POLICY, _BATCH_POLICY)
         self.backend.simulation = self
         if explain:
             self._rows = self.backend.rows() or ()
@@ -186,8 +190,19 @@ class Simulation:
             for process in everyone:  # Lets go of their connections without a collection.
                 process.own.clear()
                 process.globals.clear()
+            if self._batched:
+                _set_policy(_BATCH_POLICY, _USUAL_POLICY)
             if self._collecting:
                 gc.enable()
+
+
+def _set_policy(old: int | None, new: int | None) -> bool:
+    """As a batch job on Linux, a woken thread does not preempt the one that still has the GIL."""
+    with contextlib.suppress(OSError):
+        if old is not None and new is not None and os.sched_getscheduler(0) == old:
+            os.sched_setscheduler(0, new, os.sched_param(0))
+            return True
+    return False
 
 
 def interrupt(task: Task) -> None:

@@ -10,10 +10,17 @@ from collections.abc import Container
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
+import attrs
+
 _IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
 _PURE_MODULES = frozenset({"json", "hashlib", "uuid", "secrets", "math", "base64", "copy"})
 _LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME", "STORE_FAST_LOAD")
 _UNKNOWN = object()
+
+
+@attrs.frozen
+class _Frozen:
+    pass
 
 
 def may_share(frame: FrameType, followed: Container[str], private: Container[int]) -> bool:
@@ -78,5 +85,13 @@ def _is_private(value: Any, followed: Container[str]) -> bool:
     if kind is type:
         return value.__module__ == "builtins" or issubclass(value, BaseException | tuple)
     if issubclass(kind, tuple) and not kind.__dictoffset__:
-        return all(type(item) in _IMMUTABLE for item in value)
-    return False
+        return all(_is_private(item, ()) for item in value)
+    fields = _frozen_fields(kind)
+    return bool(fields) and all(_is_private(getattr(value, name, _UNKNOWN), ()) for name in fields)
+
+
+@functools.lru_cache(maxsize=1024)
+def _frozen_fields(kind: type) -> list[str]:
+    if getattr(vars(kind).get("__dataclass_params__"), "frozen", False):
+        return list(vars(kind)["__dataclass_fields__"])
+    return list(attrs.fields_dict(kind)) if kind.__setattr__ is _Frozen.__setattr__ else []

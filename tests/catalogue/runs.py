@@ -246,6 +246,18 @@ def _defects():
             if issubclass(value, Runner):
                 members = {"runner": value, "defect": value.defect, "__module__": __name__}
                 value = globals()[f"Store{name}"] = type(f"Store{name}", (SQLiteStore,), members)
+            about = (
+                word
+                for word in ("approval", "decision", "pending", "credential")
+                if word in value.defect
+            )
+            value.shows_in = (
+                ("tenants", "approvals")
+                if "tenants" in value.defect
+                else ("approvals",)
+                if any(about)
+                else ("runs",)
+            )
             yield Defect(value.defect, value, value.__bases__[-1])
 
 
