@@ -40,6 +40,10 @@ def _parser() -> argparse.ArgumentParser:
         metavar="DSN",
         help="make a scratch database on this server, instead of starting one",
     )
+    save = on_store.add_argument_group("reports").add_argument
+    save("--html", metavar="FILE", help="write a report that opens offline in a browser")
+    save("--junit", metavar="FILE", help="write JUnit XML")
+    save("--markdown", metavar="FILE", help="write a summary for a CI job's page")
 
     add("demo", help="find, shrink and explain a double refund")
 
@@ -77,11 +81,27 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("fixture")
     run.add_argument("--store", default="memory", help="memory, sqlite, postgres, or FILE.py:Class")
     run.add_argument("--grader", metavar="FILE.py:function", help="judges the run's output")
+    run.add_argument("--otlp", metavar="FILE", help="write the run's spans as OTLP JSON")
 
     replay = add("replay", parents=[on_store], help="run a saved counterexample again")
     replay.add_argument("regression")
     replay.add_argument("adapter", help=_ADAPTER)
     replay.add_argument(
         "--real", action="store_true", help="with real processes, and SIGKILL for each crash"
+    )
+
+    audit = add("audit", parents=[judging], help="judge the runs in recorded traces")
+    option = audit.add_argument
+    option("traces", nargs="+", metavar="TRACES", help="files of OTLP JSON or JSON Lines")
+    option("--mapping", metavar="FILE", help="your own names for the span attributes")
+    option("--contract", metavar="FIXTURE", help="hold each run to its steps, tools and policy")
+    option("--complete", action="store_true", help="no span was lost: a missing one is a failure")
+    option("--waive", action="append", default=[], metavar="RULE", help="do not judge this rule")
+    option(
+        "--promote",
+        nargs="?",
+        const="chaos/fixtures",
+        metavar="FOLDER",
+        help="write failing runs as fixtures (to chaos/fixtures)",
     )
     return parser

@@ -16,7 +16,7 @@ def run(arguments: Namespace) -> int:
         certificate = certify(
             arguments.adapter, exhaustive=_bounds(arguments), progress=progress, **options
         )
-    return conclude(arguments, certificate.to_json(), str(certificate))
+    return conclude(arguments, certificate.to_json(), str(certificate), certificate.findings)
 
 
 def _bounds(arguments: Namespace) -> Bounds | None:

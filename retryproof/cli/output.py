@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
+from retryproof.report.files import FORMATS, write_reports
 from retryproof.search.findings import EXIT_CODES, Finding
 
 
@@ -40,4 +41,7 @@ def conclude(
     arguments: Namespace, report: dict[str, Any], text: str, findings: Sequence[Finding] = ()
 ) -> int:
     print(json.dumps(report, indent=2) if arguments.json else text)
+    if findings:
+        paths = {name: getattr(arguments, name) for name in FORMATS}
+        write_reports(paths, findings, report, arguments.postgres_dsn)
     return EXIT_CODES[report["verdict"]]

@@ -48,11 +48,16 @@ def context(traceparent: str) -> Context:
 
 def identity(run: Run) -> dict[str, str]:
     """The attributes that every span carries."""
-    return {"gen_ai.conversation.id": run.run_id, "retryproof.tenant": run.tenant}
+    ids = dict.fromkeys(("gen_ai.conversation.id", "retryproof.run.id"), run.run_id)
+    return ids | {"retryproof.tenant": run.tenant}
 
 
 def emit_root(tracer: trace.Tracer, run: Run) -> None:
-    attributes = {"gen_ai.operation.name": "invoke_agent", "retryproof.state": str(run.state)}
+    attributes: dict[str, str | int] = {
+        "gen_ai.operation.name": "invoke_agent",
+        "retryproof.state": str(run.state),
+        "retryproof.completed": run.position,
+    }
     token = _root.set(trace.get_current_span(context(run.traceparent)).get_span_context())
     try:
         span = tracer.start_span(

@@ -42,6 +42,16 @@ class Counterexample:
 
 
 @define
+class Course:
+    """What happened in one example, whether or not it went wrong."""
+
+    journal: list[Entry]
+    spans: list[SpanExported]
+    breaches: list[tuple[int, Violation]]
+    """Each with the length of the journal when it came to light."""
+
+
+@define
 class Finding:
     subject: str
     """The name of the adapter's class."""
@@ -59,6 +69,8 @@ class Finding:
     """The bounds and the size of an exhaustive search."""
     fixture: dict[str, Any] | None = None
     """What `retryproof run --json` prints."""
+    course: Course | None = None
+    """A fixture's run, which goes on past a breach and is worth seeing when it passes too."""
     arcs: dict[str, set[tuple[int, int]]] = Factory(dict)
     """The jumps between the adapter's own lines that were taken, by file."""
     version: str = ""

@@ -1,0 +1,1 @@
+"""The gates over recorded traces: read spans, gather them into runs, and judge each run."""
