@@ -1,0 +1,1 @@
+"""Checks whose workers are operating-system processes, and whose crashes are SIGKILLs."""
