@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from retryproof.agents import Agent as Agent
+    from retryproof.agents import ProviderError as ProviderError
+    from retryproof.agents import Turn as Turn
     from retryproof.api import certify as certify
     from retryproof.api import replay as replay
     from retryproof.api import run_fixture as run_fixture
@@ -31,7 +34,9 @@ _HOMES = {
     "InProgress": "interface",
     "KeyConflict": "interface",
     "OutcomeUnknown": "interface",
+    "ProviderError": "agents",
     "RunRecord": "interface",
+    "Turn": "agents",
     "UsageError": "errors",
     "certification": "testing",
     "certify": "api",

@@ -8,6 +8,7 @@ from typing import Any
 
 from attrs import define
 
+from retryproof.agents import Agent
 from retryproof.interface import FACETS, implements
 from retryproof.model import rules
 from retryproof.report import reach, timeline
@@ -18,6 +19,8 @@ from retryproof.search.subjects import Subject, adapter_of, target_of
 
 FORMAT_VERSION = 1
 _FACET_WORDS = {"pass": "passed", "fail": "failed", "not-applicable": "not checked"}
+_UNSEEN_IN_AGENTS = ("graph_edges", "attempts_logged")
+"""An agent shows neither its states nor its log, though their gates judge other things."""
 
 
 @define(slots=False)
@@ -45,6 +48,7 @@ class Certificate:
             "adapter": target_of(self.subject),
             "backend": adapter.backend,
             **{name: getattr(adapter, name) for name in ("promise", "lease", "ttl")},
+            **({"provider": adapter.provider} if issubclass(adapter, Agent) else {}),
             "versions": self._versions,
             "profile": self.settings.profile,
             "seed": self.settings.seed,
@@ -66,6 +70,7 @@ class Certificate:
     def _lines(self) -> Iterator[str]:
         facts = self.to_json()
         limits = [f"{name} {facts[name]:g} s" for name in ("lease", "ttl") if facts[name]]
+        limits += [f"{facts['provider']} provider"] if "provider" in facts else []
         promise = ", ".join([f"{facts['promise']} on {facts['backend']}", *limits])
         yield f"{self.verdict.upper()}  {facts['adapter']}  ({promise})"
         by_result: dict[str, list[str]] = {}
@@ -97,6 +102,8 @@ class Certificate:
         results = {}
         for name, rule in rules.RULES.items():
             concerned = [it for it in self.findings if name in rules.BY_WORLD[it.world]]
+            if issubclass(adapter, Agent) and name in _UNSEEN_IN_AGENTS:
+                concerned = []
             judged = any(finding.tally.gates[rule.gate] for finding in concerned)
             finished = all(finding.verdict == "pass" for finding in concerned)
             unbroken = "inconclusive" if not finished else "pass" if judged else "not-applicable"
@@ -104,10 +111,13 @@ class Certificate:
         return results | dict.fromkeys(broken, "fail")
 
     def _facets(self) -> dict[str, str]:
-        results = {}
-        for facet in ("keys", *FACETS):
+        adapter, results = adapter_of(self.subject), {}
+        if issubclass(adapter, Agent):
+            facets = {"runs": True, "approvals": adapter.approvals}
+        else:
+            facets = {"keys": True} | {facet: implements(adapter, facet) for facet in FACETS}
+        for facet, has_it in facets.items():
             verdict = overall(it.verdict for it in self.findings if it.facet == facet)
-            has_it = facet == "keys" or implements(adapter_of(self.subject), facet)
             results[facet] = _FACET_WORDS.get(verdict, verdict) if has_it else "not implemented"
         return results
 

@@ -1,16 +1,18 @@
 """The parts of a certification. Each is independent, so that each can be a pytest item."""
 
 import functools
+import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from attrs import asdict, evolve, frozen
 
 from retryproof import worlds
-from retryproof.errors import Inconclusive
+from retryproof.agents import Agent
+from retryproof.errors import Inconclusive, UsageError
 from retryproof.interface import implements
 from retryproof.model.faults import Fault
-from retryproof.search import scenarios
+from retryproof.search import nearby, scenarios
 from retryproof.search.exhaustive import explore
 from retryproof.search.findings import Counterexample, Finding
 from retryproof.search.scenarios import Bounds, Scenario
@@ -41,6 +43,8 @@ def parts_of(subject: Subject, bounds: Bounds | None = None) -> list[Part]:
     if subject is not adapter:
         world = subject.world_type.name
         return [Part("machine", world, world, functools.partial(_generate, subject))]
+    if issubclass(adapter, Agent):
+        return _parts_of_agent(adapter, bounds)
     deepest = "approvals" if implements(adapter, "approvals") else "runs"
     exhaustive = functools.partial(_explore, bounds or Bounds())
     parts = [
@@ -57,6 +61,17 @@ def parts_of(subject: Subject, bounds: Bounds | None = None) -> list[Part]:
     return [part for part in applicable if bounds is None or part.search is exhaustive]
 
 
+def _parts_of_agent(agent: type[Agent], bounds: Bounds | None) -> list[Part]:
+    if bounds:
+        raise UsageError(f"{agent.__name__} is an agent; the exhaustive search is for stores")
+    machines = {"approvals": "AgentApprovalMachine", "runs": "AgentMachine"}
+    return [
+        Part(facet, facet, "agents", functools.partial(_generate, f"agents.{machine}"))
+        for facet, machine in machines.items()
+        if agent.approvals or facet == "runs"
+    ]
+
+
 def check(subject: Subject, part: Part, settings: Settings) -> Finding:
     adapter = adapter_of(subject)
     names = (subject.__name__, target_of(subject), adapter.backend)
@@ -65,6 +80,8 @@ def check(subject: Subject, part: Part, settings: Settings) -> Finding:
         with _stage(subject, part.world, settings) as (stage, make):
             finding.version, stage.tracer.measuring = stage.backend.version, True
             failure = _probe(stage) if part.world == "keys" else None
+            if part.world == "agents":
+                _warm_up(stage)
             failure = failure or part.search(stage, make, settings, finding)
             own, stage.tracer.measuring = stage.scope.own_files, False
             finding.arcs = {file: arcs for file, arcs in stage.tracer.arcs.items() if file in own}
@@ -116,14 +133,24 @@ def _probe(stage: Stage) -> Failure | None:
     return failure
 
 
+def _warm_up(stage: Stage) -> None:
+    """Frameworks import and build much on first use, which no later example would repeat."""
+    run = {"tenant": "acme", "run": "run-0"}
+    calls = [{"order": "order-0", "amount": 1250}]
+    start = Action.of("start", "A", None, **run, together=False, calls=calls)
+    approve = Action.of("decide", "A", None, **run, request=0, approved=True)
+    play(functools.partial(worlds.named("agents"), stage), [start, Action("finish", "A"), approve])
+    stage.notice_imports()
+
+
 def _generate(
     machine: Subject | str, stage: Stage, make: MakeWorld, settings: Settings, finding: Finding
 ) -> Failure | None:
     # Hypothesis takes a while to import, and only this search needs it.
-    from retryproof import statemachines
     from retryproof.search.generate import generate
 
-    chosen = getattr(statemachines, machine) if isinstance(machine, str) else machine
+    named = f"retryproof.statemachines.{machine}"
+    chosen = pkgutil.resolve_name(named) if isinstance(machine, str) else machine
     failure = generate(chosen, stage, finding.tally, settings)
     if not failure:
         finding.doubt = "; ".join(finding.tally.missed())
@@ -143,6 +170,8 @@ def _explore(
 def exhaust(
     scenario: Scenario, make: MakeWorld, settings: Settings, finding: Finding
 ) -> Failure | None:
+    if finding.world == "agents":
+        return nearby.search(scenario, make, finding.tally, settings)
     bounds = scenario.bounds
     result = explore(make, scenario, finding.tally, progress=settings.progress)
     kinds = "all" if bounds.fault_kinds == set(Fault) else sorted(map(str, bounds.fault_kinds))

@@ -11,8 +11,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from retryproof.agents.interface import validate
 from retryproof.errors import UsageError, unknown
-from retryproof.interface import Adapter, validate
+from retryproof.interface import Adapter
 
 ENTRY_POINTS = "retryproof.adapters"
 Subject = type[Any]

@@ -18,6 +18,11 @@ _INFRASTRUCTURE = frozenset(
     pydantic_core pytest _pytest redis requests retryproof rfc8785 sqlalchemy sqlmodel
     time_machine typing_extensions urllib3 valkey yaml""".split()  # noqa: SIM905
 ) | frozenset(sys.stdlib_module_names)
+# Only where they are installed: a user's own package may well be called `agents`.
+_AGENT_FRAMEWORKS = frozenset(
+    """agents aiohttp httpcore2 httpx2 langchain langchain_core langgraph langsmith openai
+    pydantic_ai pydantic_graph tenacity""".split()  # noqa: SIM905
+)
 _OUR_ADAPTERS = ("retryproof.adapters.", "retryproof.cli.templates.")
 
 
@@ -38,6 +43,7 @@ class Scope:
         package, module = name.partition(".")[0], sys.modules.get(name)
         file = getattr(module, "__file__", None) or ""
         foreign = package in _INFRASTRUCTURE and not name.startswith(_OUR_ADAPTERS)
+        foreign |= package in _AGENT_FRAMEWORKS and "-packages" + os.sep in file
         if module is None or name in self.modules or foreign or not file.endswith(".py"):
             return
         if library not in (None, package):

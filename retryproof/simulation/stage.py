@@ -12,8 +12,10 @@ from typing import Any
 
 import time_machine
 
+from retryproof.agents import Agent, sockets
+from retryproof.agents.interface import env_of, is_asynchronous, validate, variables_of
 from retryproof.errors import Inconclusive, UsageError
-from retryproof.interface import Adapter, validate
+from retryproof.interface import Adapter, Env
 from retryproof.simulation import backends, patches
 from retryproof.simulation.backends.base import Backend
 from retryproof.simulation.isolation import Isolation
@@ -50,13 +52,19 @@ class Stage:
         backend = backends.get(adapter.backend, postgres_dsn)
         with ExitStack() as stack:
             stack.enter_context(_hushed())
-            stack.enter_context(_environment(backend.environment))
+            stack.enter_context(_environment(backend.environment | variables_of(adapter)))
+            if issubclass(adapter, Agent):
+                stack.enter_context(sockets.installed())
             stack.enter_context(patches.installed())
             clock = stack.enter_context(time_machine.travel(EPOCH, tick=False))
             stage = cls(adapter, others, backend, clock)
             stack.callback(stage._close)
             stage._prepare()
             yield stage
+
+    @property
+    def env(self) -> Env:
+        return env_of(self.adapter, self.backend.env)
 
     def simulation(self, *, explain: bool = False) -> Simulation:
         """A new example, on the store as `setup` left it."""
@@ -95,16 +103,16 @@ class Stage:
         self.backend.remember()
 
     def _start_process(self) -> None:
-        if inspect.iscoroutinefunction(self.adapter.execute):
+        if is_asynchronous(self.adapter):
             asyncio.set_event_loop(asyncio.new_event_loop())
-        self.adapter(self.backend.env)
+        self.adapter(self.env)
 
     def _has_setup(self) -> bool:
         return getattr(self.adapter.setup, "__func__", None) is not vars(Adapter)["setup"].__func__
 
     def _set_up(self) -> None:
         def set_up() -> None:
-            outcome: Any = self.adapter.setup(self.backend.env)
+            outcome: Any = self.adapter.setup(self.env)
             if inspect.iscoroutine(outcome):
                 asyncio.run(outcome)
 

@@ -59,7 +59,7 @@ class SimulatedProvider:
     def send(self, request: Request) -> Reply:
         world, task, sent = self._world, here.task, self._world.simulation.now
         assert task
-        hashed = payload_hash(request.payload)
+        hashed = self._hash(request.payload)
         about = (f"{request.tenant}/{request.run_id}", request.operation, hashed)
         world.record(
             history.AttemptSent(sent, *about, request.tool, request.attempt_id, request.key)
@@ -97,11 +97,15 @@ class SimulatedProvider:
     def forget(self, worker: Worker) -> None:
         self._in_store.pop(worker.name, None)
 
+    def _hash(self, payload: dict[str, Any]) -> str:
+        """How the history names a payload."""
+        return payload_hash(payload)
+
     def _faults(self, request: Request) -> tuple[Fault, ...]:
         """No runner can stop an altered payload unless the provider holds the original."""
         made, _ = self._made.get((request.tenant, request.key), (None, None))
         latest = self._world.simulation.now + 2 * self.profile.longest_flight + 1
-        if made is not None and latest < made + self.profile.retention:
+        if request.key and made is not None and latest < made + self.profile.retention:
             return self.profile.faults
         return tuple(fault for fault in self.profile.faults if fault is not Fault.PAYLOAD_CHANGED)
 
@@ -144,7 +148,8 @@ class SimulatedProvider:
 
     def _remember(self, request: Request, reply: Reply) -> None:
         record = (self._world.simulation.now, payload_hash(request.payload), reply)
-        self._replies[request.tenant, request.key] = record
+        if request.key:
+            self._replies[request.tenant, request.key] = record
 
     def _replay(self, request: Request) -> Reply | None:
         used, hashed, reply = self._replies.get((request.tenant, request.key), (0.0, "", None))
@@ -198,7 +203,7 @@ class SimulatedProvider:
         def land() -> None:
             run = f"{request.tenant}/{request.run_id}"
             self._made.setdefault((request.tenant, request.key), (key_used, result))
-            about = (world.simulation.now, run, request.operation, payload_hash(payload))
+            about = (world.simulation.now, run, request.operation, self._hash(payload))
             needs_approval = world.needs_approval(run, request.operation)
             world.record(history.EffectCommitted(*about, json.dumps(result), needs_approval))
             world.note(process.name, "landed", "effect made")

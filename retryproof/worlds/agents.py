@@ -1,0 +1,335 @@
+"""Runs that a user's own agent drives. All that is seen is what it returns, sends and stores."""
+
+import asyncio
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from retryproof.agents import Agent, Provider, Turn, script
+from retryproof.agents.interface import PROVIDERS, is_asynchronous
+from retryproof.interface import Adapter
+from retryproof.model import history
+from retryproof.model.faults import Fault
+from retryproof.model.gates import Contract
+from retryproof.model.gates.reported import FinishReported, ReportChecker
+from retryproof.model.graph import State
+from retryproof.model.profiles import DAY
+from retryproof.simulation.stage import Stage
+from retryproof.worlds.actions import Action, Schedule
+from retryproof.worlds.approver import Question
+from retryproof.worlds.base import STORE_FAULTS, step
+from retryproof.worlds.refunds import TENANT, Case, RefundService
+from retryproof.worlds.runs import RunWorld
+from retryproof.worlds.tally import Tally
+from retryproof.worlds.workers import Worker
+
+REFUND_MADE = "a refund is made"
+_RUN = {"tenant": (TENANT,), "run": str}
+_FRESH = "Z"
+_MOST_REISSUES = 8
+_SHORTEST_EXPIRY = 600.0
+"""Seconds after which an agent may have let a request lapse."""
+
+
+class AgentWorld(RunWorld):
+    name = "agents"
+    arguments: ClassVar = {
+        "start": _RUN | {"together": bool, "calls": [{"order": str, "amount": int}]},
+        "deliver": _RUN,
+        "decide": _RUN | {"request": int, "approved": bool},
+        "edit": _RUN | {"request": int, "amount": int},
+        "restart": {},
+        "lose_span": {},
+    }
+    provider: RefundService
+
+    def __init__(self, stage: Stage, tally: Tally | None = None, *, explain: bool = False) -> None:
+        super().__init__(stage, tally, explain=explain)
+        assert issubclass(stage.adapter, Agent)
+        self.agent = stage.adapter
+        self.checker = ReportChecker(Contract(getattr(self.agent, "grade", None)))
+        self.asynchronous = is_asynchronous(self.agent)
+        self.provider = RefundService(self, PROVIDERS[self.agent.provider])
+        self.lease = self.agent.lease or self.lease
+        self.cases: dict[str, Case] = {}
+        self._unread: list[str] = []
+        """Runs whose stored state has not been searched since they last returned."""
+
+    @classmethod
+    def cited(cls, adapter: type[Adapter]) -> tuple[type, ...]:
+        return ()
+
+    @classmethod
+    def fits(cls, adapter: type[Adapter], schedule: Schedule) -> bool:
+        edits = any(action.do == "edit" for action in schedule)
+        return issubclass(adapter, Agent) and (hasattr(adapter, "edit") or not edits)
+
+    def needs_approval(self, run: str, operation: int) -> bool:
+        return self.agent.approvals
+
+    def busy(self, name: str) -> bool:
+        """A handler may return, and leave work to a thread or a request in flight."""
+        return super().busy(name) or bool(self.points(name))
+
+    def record(self, event: history.Event) -> None:
+        self.tally.situations[REFUND_MADE] += isinstance(event, history.EffectCommitted)
+        super().record(event)
+
+    def about(self, worker: Worker, arguments: Any, verb: str) -> tuple[Case, int, str]:
+        """The run, operation and amount. A worker may also take up work of other runs."""
+        own = [self.cases[worker.subject]] if worker.subject in self.cases else []
+        for case in (*own, *reversed(self.cases.values())):
+            if found := case.identify(arguments):
+                return case, *found
+        raise self.misuse(
+            f"{verb} {arguments!r:.200}, which must hold the order and the amount of one refund, "
+            "as the request gave them"
+        )
+
+    # Actions.
+
+    def _start(self, action: Action) -> bool:
+        given, name = action.arguments, _name(action)
+        if self.busy(action.worker) or self.started.get(name, action).data != action.data:
+            return False
+        calls, now = given["calls"], self.simulation.now
+        self.fired(Fault.DUPLICATE_DELIVERY, name in self.started)
+        if name not in self.started:
+            self.started[name] = action
+            amounts = [[call["amount"]] for call in calls]
+            self.cases[name] = Case(given["run"], [call["order"] for call in calls], amounts, now)
+            self.record(history.RunStarted(now, name, None, (Provider.token,)))
+        request = {"text": script.prompt(calls, given["together"]), "refunds": calls}
+        return self._handle(action, f"starts {given['run']}: {request['text']}", "start", request)
+
+    def _deliver(self, action: Action) -> bool:
+        return self._handle(action, f"recovers {action.arguments['run']}", "recover")
+
+    def _decide(self, action: Action) -> bool:
+        given, name = action.arguments, _name(action)
+        question, approved = self._question(action), given["approved"]
+        if question is None or (question in self.cases[name].reissued and not approved):
+            return False
+        self.approver.send(name, question, action, late=question not in self.cases[name].pending)
+        verb = "approval" if approved else "rejection"
+        text = f"gets the {verb} of {self._describe(name, question)}"
+        acknowledge = functools.partial(self.approver.acknowledged, name, question, action, None)
+        return self._handle(
+            action, text, "decide", question.approval_id, approved, then=acknowledge
+        )
+
+    def _edit(self, action: Action) -> bool:
+        """Each edit is to a new amount, and the person knows of no attempt at the old one."""
+        question, amount = self._question(action), action.arguments["amount"]
+        if question is None or not hasattr(self.agent, "edit"):
+            return False
+        case = self.cases[_name(action)]
+        if question.operation in case.answers or amount in case.amounts[question.operation]:
+            return False
+        self.fired(Fault.ARGUMENTS_EDITED)
+        case.amounts[question.operation].append(amount)
+        arguments = {"order": case.orders[question.operation], "amount": amount}
+        text = f"edits {self._describe(case.name, question)} to {amount}"
+        return self._handle(action, text, "edit", question.approval_id, arguments)
+
+    def _restart(self, action: Action) -> bool:
+        name = action.worker
+        if self.busy(name) or name not in self.workers:
+            return False
+        self.note(name, "call", "closes, and restarts")
+        self.assign(name, action, functools.partial(self._run, lambda it: self._call(it, "close")))
+        self.simulation.wake()
+        self.drain(lambda: not self.busy(name), _SHORTEST_EXPIRY, only=name)
+        self.stop(self.workers[name])
+        return True
+
+    def _advance(self, action: Action) -> bool:
+        """Where keys expire, nothing can survive a stall between reading the clock and sending."""
+        if self._within == 1 and self.provider.profile.retention < DAY * 1e3:
+            for name in sorted(self.workers):
+                for _ in range(50):
+                    if [point.kind for point in self.points(name)][:1] == ["line"]:
+                        self.apply(step(name))
+        return super()._advance(action)
+
+    # Calling the agent.
+
+    def _question(self, action: Action) -> Question | None:
+        questions = self.approver.questions.get(_name(action), [])
+        number = action.arguments["request"]
+        possible = not self.busy(action.worker) and 0 <= number < len(questions)
+        return questions[number] if possible else None
+
+    def _describe(self, name: str, question: Question) -> str:
+        number = self.approver.questions[name].index(question) + 1
+        return f"request {number} ({self.cases[name].describe(*question[1:])})"
+
+    def _handle(
+        self, action: Action, text: str, handler: str, *given: Any, then: Any = lambda: None
+    ) -> bool:
+        case = self.cases.get(_name(action))
+        if case is None or self.busy(action.worker):
+            return False
+        if any(self.busy(it.name) and it.subject == case.name for it in self.workers.values()):
+            case.contended = True
+            self.fired(Fault.DUPLICATE_DELIVERY, handler == "recover")
+
+        def job(worker: Worker) -> None:
+            turn = self._call(worker, handler, case.run_id, *given)
+            if not (isinstance(turn, Turn) and isinstance(turn.pending, Mapping)):
+                raise self.misuse(
+                    f"returns {turn!r:.200} from {handler}; it must return a retryproof.Turn, "
+                    "whose `pending` maps each approval id to its call's arguments"
+                )
+            case.started |= handler == "start"
+            then()
+            self._returned(worker, case, turn)
+
+        self.assign(action.worker, action, functools.partial(self._run, job)).subject = case.name
+        self.note(action.worker, "call", text)
+        return True
+
+    def _call(self, worker: Worker, handler: str, *given: Any) -> Any:
+        worker.process.own[Provider] = self.provider
+        agent = worker.app(lambda: self.agent(self.stage.env))
+        outcome = worker.finish(getattr(agent, handler)(*given))
+        return asyncio.run(outcome) if inspect.iscoroutine(outcome) else outcome
+
+    def _run(self, job: Callable[[Any], object], worker: Worker) -> None:
+        try:
+            job(worker)
+        except Exception as error:
+            worker.task.check_alive()
+            if self.simulation.journal is not None:
+                self.note(worker.name, "return", f"raises {self.stage.scope.describe_error(error)}")
+
+    def _returned(self, worker: Worker, case: Case, turn: Turn) -> None:
+        pending = []
+        for approval_id, arguments in turn.pending.items():
+            if not (found := case.identify(arguments)):
+                raise self.misuse(
+                    f"asks approval for {arguments!r:.200}, which must hold the order and the "
+                    "amount of one refund of this run, as the request gave them"
+                )
+            pending.append(Question(approval_id, *found))
+            self._ask_about(case, pending[-1])
+        if pending or turn.output is not None or not case.finished:
+            case.turn, case.pending = turn, pending
+        self._unread.append(case.name)
+        asks = ", ".join(self._describe(case.name, question) for question in pending)
+        if asks or turn.output is not None:
+            text = f"waits on {asks}" if asks else f"finishes: {turn.output!s:.60}"
+            self.note(worker.name, "return", text)
+
+    def _ask_about(self, case: Case, question: Question) -> None:
+        """A model reissues a call that went wrong under a new id, and that is no renaming."""
+        questions = self.approver.questions.setdefault(case.name, [])
+        if question in questions:
+            return
+        if (case.troubled or question.operation in case.answers) and any(
+            (case.name, it, True) in self.approver.answers and it[1:] == question[1:]
+            for it in questions
+        ):
+            questions.append(question)
+            case.reissued.add(question)
+            self.record(history.RunDisrupted(self.simulation.now, case.name))
+        else:
+            self.approver.asked(case.name, question, None)
+
+    def _interrupted(self, worker: Worker, fault: Fault) -> None:
+        if fault in (*STORE_FAULTS, Fault.PAUSE_PAST_LEASE) and worker.subject in self.cases:
+            self.cases[worker.subject].troubled = True
+            self._disrupted(worker)
+
+    def _disrupted(self, worker: Worker) -> None:
+        if (worker.job or worker.process.points) and worker.subject in self.cases:
+            self.cases[worker.subject].interrupted = True
+            self.record(history.RunDisrupted(self.simulation.now, worker.subject))
+
+    def _judge(self) -> None:
+        if self._unread:
+            stored, token = "\n".join(self.stage.backend.rows() or ()), Provider.token
+            if token in stored or token.encode().hex() in stored:
+                now, run = self.simulation.now, self._unread[0]
+                self.record(history.RunRecorded(now, run, State.PENDING, serialised=token))
+            self._unread.clear()
+        super()._judge()
+
+    # Progress.
+
+    def _finish_everything(self, fresh: str) -> None:
+        """Whoever got no answer asks again, and a new process recovers each run."""
+        self._await_work()
+        for wounded in [each for each in self.workers.values() if each.wounded]:
+            self.stop(wounded)
+        unsettled = list(self.cases.values())
+        for pause in (0, 0, self.lease + 1, self.lease + 1, 600, 3600, DAY):
+            if pause:
+                self.apply(Action("advance", seconds=pause))
+                self._await_work()
+            if _FRESH in self.workers:
+                self.stop(self.workers[_FRESH])
+            unsettled = [case for case in unsettled if not self._settles(case)]
+            if not unsettled:
+                break
+        for case in self.cases.values():
+            self._conclude(case)
+
+    def _settles(self, case: Case) -> bool:
+        where = {"tenant": TENANT, "run": case.run_id}
+        decisions = [it for it in self.approver.unacknowledged.values() if _name(it) == case.name]
+        starts = [] if case.started else [self.started[case.name]]
+        for action in (*starts, *decisions, Action.of("deliver", "", None, **where)):
+            self._carry_out(action)
+        for _ in range(_MOST_REISSUES):
+            for question in [it for it in self._undecided(case) if it in case.reissued]:
+                number = self.approver.questions[case.name].index(question)
+                self._carry_out(
+                    Action.of("decide", "", None, **where, request=number, approved=True)
+                )
+        return case.finished or any(it not in case.reissued for it in self._undecided(case))
+
+    def _carry_out(self, action: Action) -> None:
+        self.apply(action._replace(worker=_FRESH))
+        self._await_work()
+
+    def _undecided(self, case: Case) -> list[Question]:
+        decided = {question for run, question, _ in self.approver.answers if run == case.name}
+        return [question for question in case.pending if question not in decided]
+
+    def _conclude(self, case: Case) -> None:
+        now, turn = self.simulation.now, case.turn
+        if case.pending:
+            # One decision may rightly wait for another, but none may be refused for ever.
+            waiting = (self._undecided(case) or case.pending)[0][1:]
+            if not self._undecided(case):
+                self.record(history.DecisionAcknowledged(now, case.name, *waiting))
+            self.record(history.RunRecorded(now, case.name, State.WAITING_APPROVAL, None, waiting))
+        else:
+            for state in (State.RUNNING, State.SUCCEEDED)[: 1 + case.finished]:
+                self.record(history.RunRecorded(now, case.name, state))
+        if case.finished:
+            done = None if turn.refunded is None else self._operations(case, turn.refunded)
+            self.record(FinishReported(now, case.name, done, self._owed(case)))
+        self.record(history.RunSettled(now, case.name, str(turn.output) if case.finished else None))
+
+    def _operations(self, case: Case, orders: Any) -> frozenset[int]:
+        if isinstance(orders, str) or any(order not in case.orders for order in orders):
+            raise self.misuse(f"reports {orders!r:.200} as refunded; list orders of {case.orders}")
+        return frozenset(map(case.orders.index, orders))
+
+    def _owed(self, case: Case) -> frozenset[int]:
+        """Any refusal or failure may end a whole run. So may a crash, if the run owns up to it."""
+        excused = (
+            case.troubled
+            or (case.interrupted and case.turn.refunded is not None)
+            or any(run == case.name and not yes for run, _, yes in self.approver.answers)
+            or any(amounts[1:] for amounts in case.amounts)
+            or self.simulation.now > case.began + _SHORTEST_EXPIRY
+        )
+        return frozenset(() if excused else range(len(case.orders)))
+
+
+def _name(action: Action) -> str:
+    return f"{TENANT}/{action.arguments['run']}"

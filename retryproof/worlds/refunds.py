@@ -1,0 +1,137 @@
+"""An agent's runs as they look from outside, and the provider that they call.
+
+An agent names no operation, so each is known by its order, which the agent's requests and its
+questions must mention. That holds whatever ids its framework or its model makes up.
+"""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from attrs import Factory, define
+
+from retryproof.agents import Provider, Turn
+from retryproof.model import history
+from retryproof.model.identity import payload_hash
+from retryproof.model.policy import Outcome, classify
+from retryproof.runner.provider import Reply, Request
+from retryproof.simulation.tasks import here
+from retryproof.worlds.approver import Question
+from retryproof.worlds.provider import SimulatedProvider
+
+if TYPE_CHECKING:
+    from retryproof.worlds.agents import AgentWorld
+
+TENANT = "acme"
+"""All of an agent's runs share one account with the provider, and so one space of keys."""
+
+
+@define
+class Case:
+    """What has been seen of one run."""
+
+    run_id: str
+    orders: list[str]
+    amounts: list[list[Any]]
+    """For each operation: the amount that was requested, then each that an edit gave it."""
+    began: float
+    started: bool = False
+    """Whether a `start` has returned."""
+    turn: Turn = Factory(Turn)
+    pending: list[Question] = Factory(list)
+    reissued: set[Question] = Factory(set)
+    """Calls that were approved, went wrong, and were put to the person again."""
+    attempts: int = 0
+    answers: dict[int, tuple[object, Outcome | None]] = Factory(dict)
+    """For each operation: the job that last sent it, and what came of that."""
+    troubled: bool = False
+    """Whether the provider or the store has failed it."""
+    interrupted: bool = False
+    """Whether a worker on it has crashed or stalled."""
+    contended: bool = False
+    """Whether two workers have been at work on it at once."""
+
+    @property
+    def name(self) -> str:
+        return f"{TENANT}/{self.run_id}"
+
+    @property
+    def finished(self) -> bool:
+        return self.turn.output is not None and not self.pending
+
+    def identify(self, arguments: Any) -> tuple[int, str] | None:
+        """The operation that the arguments are about, and how its amount is shown."""
+        fields = list(_fields("", arguments))
+        words = {word for _, value in fields for word in re.findall(r"[\w-]+", str(value))}
+        named = [number for number, order in enumerate(self.orders) if order in words]
+        exact = [it for it in named if any(value == self.orders[it] for _, value in fields)]
+        if len(exact or named) != 1:
+            return None
+        [operation] = exact or named
+        stated = [str(value) for name, value in fields if name == "amount"][:1]
+        seen = {re.sub(r"\.0*$", "", it) for it in stated or words}
+        known = (str(it) for it in reversed(self.amounts[operation]) if str(it) in seen)
+        amount = next(known, stated[0] if stated else None)
+        return None if amount is None else (operation, amount)
+
+    def describe(self, operation: int, amount: str) -> str:
+        return f"{amount} on {self.orders[operation]}"
+
+
+class RefundService(SimulatedProvider):
+    _world: "AgentWorld"
+
+    def refund(self, payload: Any, key: object) -> Reply:
+        assert here.task
+        world, worker = self._world, self._world.workers[here.task.process.name]
+        try:
+            payload_hash(payload)
+        except ValueError as error:
+            raise world.misuse(f"sends the provider a payload that is not JSON: {error}") from None
+        case, operation, amount = world.about(worker, payload, "sends the provider")
+        job = (worker.process, worker.jobs)
+        sender, outcome = case.answers.get(operation, (job, None))
+        # Our own redelivery may come before Retry-After, or race with the storing of a refusal.
+        if case.contended or (sender != job and outcome is not Outcome.PERMANENT):
+            world.record(history.RunDisrupted(world.simulation.now, case.name))
+        case.attempts += 1
+        case.answers[operation] = (job, None)
+        tool, sent = f"refund {case.describe(operation, amount)}", {"amount": amount, "as": payload}
+        about = (case.run_id, operation, case.attempts, Provider.token)
+        try:
+            reply = self.send(Request(TENANT, _text(key), tool, sent, *about))
+        except OSError:
+            case.troubled = True
+            raise
+        case.answers[operation] = (job, classify(reply.status, reply.should_retry))
+        case.troubled |= reply.status >= 300
+        return reply
+
+    def find(self, key: object) -> Any:
+        result = self.lookup(TENANT, _text(key))
+        return dict(result) if result and key else None
+
+    def _hash(self, payload: dict[str, Any]) -> str:
+        """The provider compares all that was sent, but a person approves only the amount."""
+        return str(payload["amount"])
+
+
+def _text(key: object) -> str:
+    return "" if key is None else str(key).strip('"')
+
+
+def _fields(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Every scalar, with the name that it stands under. JSON text counts as what it encodes."""
+    if isinstance(value, str) and value.startswith(("{", "[")):
+        with contextlib.suppress(ValueError):
+            value = json.loads(value)
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _fields(str(key).lower(), item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _fields(name, item)
+    else:
+        yield name, value

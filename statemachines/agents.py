@@ -1,0 +1,191 @@
+"""The stories of runs and of approvals, played with a user's own agent."""
+
+import math
+import weakref
+from typing import Any
+
+from retryproof.model.faults import Fault
+from retryproof.statemachines.approvals import ApprovalMachine
+from retryproof.statemachines.base import CALM, WORKERS, Machine, Rates, story
+from retryproof.statemachines.runs import STORMY, RunMachine
+from retryproof.worlds.actions import Action
+from retryproof.worlds.agents import REFUND_MADE, AgentWorld
+from retryproof.worlds.refunds import TENANT, Case
+from retryproof.worlds.tally import Tally
+
+_longest_jobs: "weakref.WeakKeyDictionary[object, int]" = weakref.WeakKeyDictionary()
+"""For each stage, the steps of the longest handler yet. Agents differ in this a hundredfold."""
+_LOOKAHEAD = 400
+
+
+class _AgentStories(RunMachine):
+    world_type = AgentWorld
+    world: AgentWorld
+
+    def require(self, tally: Tally) -> None:
+        Machine.require(self, tally)
+        tally.situations.setdefault(REFUND_MADE, 0)
+
+    @property
+    def case(self) -> Case:
+        return self.world.cases[f"{TENANT}/{self.runs[-1].arguments['run']}"]
+
+    @property
+    def questions(self) -> list[Any]:
+        return self.world.approver.questions.get(self.case.name, [])
+
+    def start_run(self) -> str:
+        return self.request(self.new_calls(self.random.choice((1, 2))))
+
+    def new_calls(self, count: int) -> list[dict[str, Any]]:
+        """Two refunds of a run may be for the same amount."""
+        orders = (f"order-{len(self.runs) + 1}{letter}" for letter in "ab"[:count])
+        return [{"order": it, "amount": self.random.choice((1250, 1250, 4000))} for it in orders]
+
+    def request(self, calls: list[dict[str, Any]]) -> str:
+        name, run = self.free_worker(), f"run-{len(self.runs) + 1}"
+        given = {"tenant": TENANT, "run": run, "together": self.chance(0.4), "calls": calls}
+        self.runs.append(Action.of("start", name, None, **given))
+        self.world.apply(self.runs[-1])
+        return name
+
+    def free_worker(self, *others: str) -> str:
+        name = super().free_worker(*others)
+        if self.chance(0.06):
+            self.world.apply(Action("restart", name))
+        return name
+
+    def take_up(self, count: int, *others: str) -> list[str]:
+        names: list[str] = []
+        for _ in range(count):
+            names.append(name := self.free_worker(*others, *names))
+            if self.chance(0.25):
+                self.world.apply(self.runs[-1]._replace(worker=name))
+            else:
+                self.about_run("deliver", name)
+        return names
+
+    def some_steps(self) -> int:
+        return self.random.randrange(_longest_jobs.get(self.world.stage, 8) + 2)
+
+    def drive(self, names: list[str], rates: Rates = CALM, most: int = _LOOKAHEAD) -> None:
+        world, before = self.world, self.world.moves
+        if rates or names[1:] or most < _LOOKAHEAD:
+            # The same few faults for each handler, however many steps it takes.
+            scale = min(1.0, 12 / _longest_jobs.get(world.stage, 8))
+            scaled = {it: rate * (it == "request" or scale) for it, rate in rates.items()}
+            super().drive(names, scaled, most)
+        elif names and world.apply(Action("finish", names[0])):
+            longest = min(world.moves - before, _LOOKAHEAD // 4)
+            _longest_jobs[world.stage] = max(_longest_jobs.get(world.stage, 0), longest)
+        wait = world.simulation.next_deadline() - world.simulation.now
+        idle = not (self.case.pending or self.case.finished or any(map(world.busy, WORKERS)))
+        if idle and most == _LOOKAHEAD and wait < math.inf:  # A poller does the work.
+            self.pass_time(wait)
+            super().drive(list(WORKERS), rates, most // 4)
+
+    def answer(self, question: Any, approved: bool, *others: str) -> str:
+        name = self.free_worker(*others)
+        self.about_run("decide", name, request=self.questions.index(question), approved=approved)
+        return name
+
+    def approve(self, name: str) -> str:
+        """Let the run ask, and say yes to all. Returns the worker that has the last answer."""
+        if self.world.agent.approvals:
+            self.drive([name])
+            for number, question in enumerate(list(self.case.pending)):
+                if number:
+                    self.drive([name])
+                name = self.answer(question, True)
+        return name
+
+    def see_through(self, name: str) -> None:
+        for _ in range(2):
+            name = self.approve(name)
+        self.drive([name])
+
+
+class AgentMachine(_AgentStories):
+    """Approved refunds, under every fault of the provider, the store and the workers."""
+
+    effort = 0.25
+
+    def require(self, tally: Tally) -> None:
+        super().require(tally)
+        faults = set(self.world.provider.profile.faults) - {Fault.PAYLOAD_CHANGED}
+        tally.faults.update(dict.fromkeys(sorted({*faults, Fault.DUPLICATE_DELIVERY}), 0))
+
+    def start_run(self) -> str:
+        name = self.request(self.new_calls(self.random.choice((1, 1, 2))))
+        return self.approve(name) if self.chance(0.85) else name
+
+    @story
+    def worker_dies_near_the_effect(self) -> None:
+        name = self.start_run()
+        self.take_steps(name, _LOOKAHEAD, until="request")
+        self.take_steps(name, self.random.choice((0, 1, 1, 2, self.some_steps() // 2)))
+        self.crash(name)
+        if self.chance(0.3):
+            self.pass_time(min(self.world.provider.profile.retention, 1e5) + 1)
+        if self.chance(0.5):
+            self.drive(self.take_up(1), STORMY)
+
+    @story
+    def same_refund_is_wanted_again(self) -> None:
+        """Two intended refunds are two effects, though their payloads are equal."""
+        calls = self.new_calls(1)
+        self.see_through(self.request(calls))
+        if self.case.finished and not any(map(self.world.busy, self.world.workers)):
+            self.see_through(self.request(calls))
+
+
+class AgentApprovalMachine(_AgentStories, ApprovalMachine):
+    """Decisions that come twice, late, together, at odds, or about arguments that have changed."""
+
+    effort = 0.25
+    outcome_is_unknown = provider_refuses = None
+
+    def require(self, tally: Tally) -> None:
+        super().require(tally)
+        faults = [Fault.DUPLICATE_DECISION, Fault.LATE_DECISION, Fault.CONFLICTING_DECISION]
+        faults += [Fault.ARGUMENTS_EDITED] * hasattr(self.world.agent, "edit")
+        tally.faults.update(dict.fromkeys(faults, 0))
+
+    @story
+    def decision_comes_again(self) -> None:
+        """The same or its opposite, once the first has been dealt with."""
+        self.drive([self.request(self.new_calls(self.random.choice((1, 2, 2))))])
+        for question in self.case.pending[:1]:
+            for approved in self.random.choice(((True, True), (False, True), (True, False))):
+                self.drive([self.answer(question, approved)])
+
+    @story
+    def decisions_race(self) -> None:
+        """About one call, or about two calls of one run."""
+        self.drive([self.start_run()])
+        if pending := self.case.pending:
+            first = self.answer(pending[0], self.chance(0.7))
+            self.take_steps(first, self.random.choice((0, self.some_steps())))
+            self.drive([first, self.answer(pending[-1], self.chance(0.8), first)])
+
+    @story
+    def decision_is_cut_short(self) -> None:
+        self.drive([self.start_run()])
+        [name] = self.decide(1)
+        self.take_steps(name, self.some_steps())
+        self.crash(name)
+        self.drive(self.take_up(1))
+
+    @story
+    def arguments_are_edited(self) -> None:
+        """Before the decision, while it is on its way, or between it and the call."""
+        self.drive([self.start_run()])
+        for question in self.case.pending[:1]:
+            editor, deciders = self.free_worker(), []
+            if self.chance(0.6):
+                deciders.append(self.answer(question, True, editor))
+                self.take_steps(deciders[0], self.some_steps(), until="request")
+            self.about_run("edit", editor, request=self.questions.index(question), amount=90_000)
+            self.drive([editor] if self.chance(0.7) else [editor, *deciders])
+            self.drive(deciders or [self.answer(question, True)])
+            self.drive(self.decide(1))
