@@ -133,6 +133,15 @@ def implements(adapter: type, facet: str) -> bool:
     return facet in FACETS and all(hasattr(adapter, method) for method in _methods(facet))
 
 
+def _signatures(adapter: type) -> dict[str, tuple[str, ...]]:
+    return _SIGNATURES | {
+        method: tuple(inspect.signature(getattr(protocol, method)).parameters)
+        for facet, protocol in FACETS.items()
+        if implements(adapter, facet)
+        for method in _methods(facet)
+    }
+
+
 def validate(adapter: Any) -> None:
     """Refuse a class whose declarations cannot be judged."""
     if not (isinstance(adapter, type) and issubclass(adapter, Adapter)):
@@ -154,10 +163,10 @@ def validate(adapter: Any) -> None:
         )
     if adapter.execute is Adapter.execute:
         raise UsageError(f"{name} must define execute(self, key, payload, effect)")
-    for member, parameters in _SIGNATURES.items():
+    for member, parameters in _signatures(adapter).items():
         try:
             function = adapter if member == "__init__" else getattr(adapter, member)
-            inspect.signature(function).bind(*parameters[member != "execute" :])
+            inspect.signature(function).bind(*parameters[member in ("setup", "__init__") :])
         except TypeError:
             raise UsageError(f"{name}.{member} must take ({', '.join(parameters)})") from None
     if not isinstance(adapter.waive, Mapping):

@@ -21,7 +21,7 @@ _STORMY = {"request": 0.35, "statement": 0.04, "crash": 0.02}
 class PlanMachine(Machine):
     world_type = PlanWorld
     world: PlanWorld
-    effort = 0.25
+    effort = 0.15
 
     def __init__(self) -> None:
         super().__init__()
@@ -48,7 +48,9 @@ class PlanMachine(Machine):
     def approvals_go_unanswered(self) -> None:
         """Mostly. An answer may also come in time, or while the request is being closed."""
         self.work([self.begin(scripts.insistent)])
-        for _ in range(3):
+        if self.chance(0.5):
+            self.work([self.hand_over("intervene", message="m1")])
+        for _ in range(2):
             names, answers = [], self.chance(0.25)
             if not answers or self.chance(0.5):
                 self.pass_time(OPTIONS.approval_timeout + 1)

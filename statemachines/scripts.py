@@ -27,12 +27,13 @@ def forgetful(draw: random.Random) -> list[Turn]:
 def fickle(draw: random.Random) -> list[Turn]:
     """Jumps ahead, blocks steps, puts them back, and revises its plan."""
     turns = [_plan(*_TITLES)]
-    for _ in range(draw.randint(3, 6)):
+    for _ in range(draw.randint(2, 4)):
         title = draw.choice(_TITLES)
         if draw.random() < 0.25:
             turns.append(_plan(*draw.sample((*_TITLES, "check"), 3)))
-        elif draw.random() < 0.3:
-            turns += [_mark(title, Status.IN_PROGRESS), _mark(title, Status.NOT_STARTED)]
+        elif draw.random() < 0.4:
+            turns.append(_mark("find", Status.NOT_STARTED))
+            turns.append(_mark(title, draw.choice((Status.COMPLETED, Status.BLOCKED))))
         else:
             turns.append(_mark(title, draw.choice(list(Status))))
     return [*turns, _calls(draw, "search")] if draw.random() < 0.3 else turns
@@ -61,7 +62,7 @@ def reckless(draw: random.Random) -> list[Turn]:
 
 def insistent(draw: random.Random) -> list[Turn]:
     """Keeps asking for a tool that needs approval."""
-    return [_plan("fix"), *(_calls(draw, "refund") for _ in range(draw.choice((3, 3, 4))))]
+    return [_plan("fix"), *(_calls(draw, "refund") for _ in range(draw.choice((2, 3, 3))))]
 
 
 def brief(draw: random.Random) -> list[Turn]:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from attrs import evolve
 
 from retryproof.adapters.memory import MemoryStore
-from retryproof.interface import Adapter, Env, implements
+from retryproof.interface import Adapter, Env, StepRecord, implements
 from retryproof.model import history
 from retryproof.model.faults import Fault
 from retryproof.model.plans import events, figures, situations
@@ -80,7 +80,8 @@ class PlanWorld(RunWorld):
     def __init__(self, stage: Stage, tally: Tally | None = None, *, explain: bool = False) -> None:
         super().__init__(stage, tally, explain=explain)
         self.checker = PlanChecker()
-        self.asynchronous = inspect.iscoroutinefunction(getattr(stage.adapter, "append_step", None))
+        methods = (getattr(stage.adapter, it) for it in ("execute", "append_step", "load_steps"))
+        self.asynchronous = any(map(inspect.iscoroutinefunction, methods))
         self.runner = Runner
         self.provider = _Tools(self, evolve(PROFILES["ietf"], faults=TOOL_FAULTS))
         self.scripts: dict[str, list[Turn]] = {}
@@ -156,7 +157,7 @@ class PlanWorld(RunWorld):
         self.approver.send(call, question, action, late=False)
 
         def answer(runner: PlanRunner, tenant: str, run_id: str) -> Log:
-            standing = runner.calls.store.decide(tenant, question.approval_id, approved)
+            standing = runner.decide(tenant, run_id, question.approval_id, approved)
             self.approver.acknowledged(call, question, action, standing)
             return runner.resume(tenant, run_id)
 
@@ -173,8 +174,8 @@ class PlanWorld(RunWorld):
             store = WatchedLog(self, worker, RunWorld.adapter_of(self, worker))
             options, model = _options(self.started[name]), functools.partial(self._speak, name)
             kind = getattr(self.stage.adapter, "plan_runner", PlanRunner)
-            runner = kind(store, calls, model, TOOLS, calls.provider, options)
-            runner.settings = lambda: options  # A schedule must not depend on the environment.
+            # With no environment, so that a schedule means the same wherever it is replayed.
+            runner = kind(store, calls, model, TOOLS, calls.provider, options, environment={})
             log = job(runner, given["tenant"], given["run"])
             if log and log.closed:
                 self._closed_runs.add(name)
@@ -218,6 +219,7 @@ class PlanWorld(RunWorld):
         for wounded in [each for each in self.workers.values() if each.wounded]:
             self.stop(wounded)
         begins = {name: it._replace(worker=fresh or "A") for name, it in self.started.items()}
+        wait = max(OPTIONS.approval_timeout, self.stage.adapter.lease or 0) + 1
         for name, begin in begins.items():
             # Each call may have to outwait a dead worker's lease, and then a silent approver.
             calls = sum(len(turn.calls) for turn in self.scripts.get(name, ()))
@@ -225,23 +227,25 @@ class PlanWorld(RunWorld):
                 if name in self._closed_runs:
                     break
                 if sweep:
-                    self.apply(Action("advance", seconds=OPTIONS.approval_timeout + 1))
+                    self.apply(Action("advance", seconds=wait))
                 self.apply(begin)
                 self._await_work()
         # Whatever a process has kept to itself is gone before the logs are read for the last time.
         for worker in list(self.workers.values()):
             self.stop(worker)
         for name, begin in begins.items():
-            self._plan(begin, "", self._count)
-            self.simulation.wake()
-            self._await_work()
-            self.record(events.PlanRunSettled(self.simulation.now, name))
+            self._inspect(name, begin)
 
-    def _count(self, runner: PlanRunner, tenant: str, run_id: str) -> None:
-        steps = runner.store.load_steps(tenant, run_id)
+    def _inspect(self, name: str, start: Action) -> None:
+        steps: list[StepRecord] = []
+        self._plan(start, "", lambda runner, *run: steps.extend(runner.store.load_steps(*run)))
+        self.simulation.wake()
+        self._await_work()
+        self.record(events.PlanRunSettled(self.simulation.now, name))
+        self._judge()
         figures.count(steps, self.tally.logged_steps, self.tally.calls_per_plan_step)
-        reached = {name for name, holds in situations.reached(steps, TOOLS) if holds}
-        self.tally.situations.update(reached)
+        if not self.violations:
+            self.tally.situations.update(situations.reached(steps, TOOLS))
 
 
 def _name(action: Action) -> str:

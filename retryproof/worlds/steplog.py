@@ -30,12 +30,16 @@ class WatchedLog:
         world.badges[worker.name] = step.plan_step_index
         try:
             stored = worker.finish(self._adapter.append_step(tenant, run_id, step))
+        except Exception:
+            # A unique violation may escape under a race. The writer then reads and tries again.
+            world.tally.situations[RACE] += not worker.wounded
+            raise
         finally:
             world.badges.pop(worker.name, None)
         if not isinstance(stored, int):
             raise world.misuse(f"returns a {type(stored).__name__} from append_step, not a bool")
         world.record(events.StepAnswered(world.simulation.now, run, written, bool(stored)))
-        world.tally.situations[RACE] += not stored and step.number > 1
+        world.tally.situations[RACE] += not stored
         if world.simulation.journal is not None:
             index = "" if step.plan_step_index is None else f", index {step.plan_step_index}"
             text = f"{step.kind}{index}" if stored else "taken"

@@ -21,12 +21,12 @@ def _true_attribution(log: Log, step: StepRecord, data: Data) -> str:
     if step.kind not in ATTRIBUTED or step.plan_step_index == log.plan.index:
         return ""
     truth = "none" if log.plan.index is None else f"plan step {log.plan.index}"
-    return f"a {step.kind} step has the index {step.plan_step_index}, but {truth} was in progress"
+    return f"the {step.kind} step has the index {step.plan_step_index}, but {truth} was in progress"
 
 
 def _management_unattributed(log: Log, step: StepRecord, data: Data) -> str:
     attributed = step.kind not in ATTRIBUTED and step.plan_step_index is not None
-    return f"a {step.kind} step has the index {step.plan_step_index}" if attributed else ""
+    return f"the {step.kind} step has the index {step.plan_step_index}" if attributed else ""
 
 
 def _model_has_last_word(log: Log, step: StepRecord, data: Data) -> str:
@@ -107,7 +107,7 @@ def _demotion(log: Log, step: StepRecord, data: Data) -> str:
     if step.kind == Kind.INTERVENTION or log.demotion_due == (step.kind == Kind.DEMOTION):
         return ""
     what = "no demotion followed" if log.demotion_due else "a demotion followed"
-    return f"{what} {log.unanswered} unanswered requests, with {log.options.demote_after} allowed"
+    return f"{what} {log.unanswered} unanswered requests; the limit is {log.options.demote_after}"
 
 
 def _is_automatic(step: StepRecord, data: Data) -> bool:

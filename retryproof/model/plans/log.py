@@ -1,6 +1,7 @@
 """What a run's steps add up to. The log is the run's only state, so a restart reads it again."""
 
 import json
+import math
 from enum import StrEnum
 from typing import Any
 
@@ -40,7 +41,7 @@ class Options:
         for name in ("result_limit", "demote_after"):
             if type(value := getattr(self, name)) is not int or value < 1:
                 raise UsageError(f"{name} must be a whole number from 1, not {value!r}")
-        if not (type(seconds := self.approval_timeout) in (int, float) and seconds > 0):
+        if not (type(seconds := self.approval_timeout) in (int, float) and 0 < seconds < math.inf):
             raise UsageError(f"approval_timeout must be seconds above 0, not {seconds!r}")
 
 

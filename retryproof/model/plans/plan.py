@@ -40,7 +40,8 @@ class Node:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
         retry = fields.get("retry")
-        return cls(**fields | {"retry": None if retry is None else RetryPolicy(**retry)})
+        fields = fields | {"retry": None if retry is None else RetryPolicy(**retry)}
+        return cls(**fields)
 
 
 @frozen

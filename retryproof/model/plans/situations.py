@@ -1,7 +1,7 @@
 """The situations in which the rules on plans can be broken. A pass must have reached them all."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from retryproof.model.plans.log import Ending, Log
 from retryproof.model.plans.plan import Status
@@ -11,17 +11,21 @@ from retryproof.model.plans.turns import EXECUTORS, Tool
 _MANAGEMENT = (Kind.CLOSING, Kind.DEMOTION, Kind.INTERVENTION, Kind.DIFF)
 
 
-def reached(steps: Iterable[StepRecord], tools: dict[str, Tool]) -> Iterator[tuple[str, bool]]:
-    """Every situation for every step, with whether the step was written in it."""
-    log = Log()
+def reached(steps: Iterable[StepRecord], tools: dict[str, Tool]) -> set[str]:
+    """Those in which some step of a run was written."""
+    log, found = Log(), set[str]()
     for step in steps:
-        yield from _of_the_plan(log, step).items()
-        yield from _of_a_call(log, step, tools).items()
+        found.update(name for name, holds in _all(log, step, tools).items() if holds)
         log.add(step)
+    return found
 
 
 def names() -> list[str]:
-    return [name for name, _ in reached([StepRecord(1, Kind.CLOSING, None, "{}")], {})]
+    return list(_all(Log(), StepRecord(1, Kind.CLOSING, None, "{}"), {}))
+
+
+def _all(log: Log, step: StepRecord, tools: dict[str, Tool]) -> dict[str, bool]:
+    return _of_the_plan(log, step) | _of_a_call(log, step, tools)
 
 
 def _of_the_plan(log: Log, step: StepRecord) -> dict[str, bool]:
@@ -47,7 +51,7 @@ def _of_the_plan(log: Log, step: StepRecord) -> dict[str, bool]:
             status == Status.COMPLETED and plan.undone(node) and not plan.awaited(node)
             for node, status in asked[:1]
         ),
-        **{f"a {it} step falls within a plan step": busy and step.kind == it for it in _MANAGEMENT},
+        **{f"the {it} falls within a plan step": busy and step.kind == it for it in _MANAGEMENT},
     }
 
 

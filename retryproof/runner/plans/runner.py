@@ -16,6 +16,7 @@ from attrs import asdict, define, evolve, field
 from retryproof.errors import UsageError, unknown
 from retryproof.interface import Steps
 from retryproof.model.graph import TERMINAL, State
+from retryproof.model.identity import payload_hash
 from retryproof.model.plans.log import FORMAT_VERSION, Ending, Log, Options
 from retryproof.model.plans.plan import Node, Plan, Status, flaw
 from retryproof.model.plans.steps import ATTRIBUTED, Kind, StepRecord
@@ -45,15 +46,22 @@ class PlanRunner:
     tools: Mapping[str, Tool]
     sandbox: Provider | None = None
     options: Options = field(factory=Options)
+    environment: Mapping[str, str] = field(default=os.environ, repr=False)
 
     # What the outside world can ask for. Each may be repeated, at any time.
 
     def start(self, tenant: str, run_id: str, text: str) -> Log:
         data = {"format": FORMAT_VERSION, "input": text, "options": asdict(self.settings())}
-        return self.work(tenant, run_id, self.write(tenant, run_id, Log(), Draft(Kind.START, data)))
+        if not (log := self.load(tenant, run_id)).steps:
+            log = self.write(tenant, run_id, log, Draft(Kind.START, data))
+        return self.work(tenant, run_id, log)
 
     def resume(self, tenant: str, run_id: str) -> Log:
         return self.work(tenant, run_id, self.load(tenant, run_id))
+
+    def decide(self, tenant: str, run_id: str, approval_id: str, approved: bool) -> bool:
+        """Returns the decision that stands. `resume` then acts on it."""
+        return self.calls.decide(tenant, run_id, approval_id, approved)
 
     def intervene(self, tenant: str, run_id: str, message_id: str, text: str) -> bool:
         """Log a user's message, once for each id. False if the run was not open to it."""
@@ -64,7 +72,7 @@ class PlanRunner:
 
     def settings(self) -> Options:
         """The environment's switch, where it is set, outranks the option."""
-        if not (word := os.environ.get(AUTO_ADVANCE, "").strip().lower()):
+        if not (word := self.environment.get(AUTO_ADVANCE, "").strip().lower()):
             return self.options
         if word not in _SWITCH:
             raise UsageError(f"{AUTO_ADVANCE}: {unknown('value', word, _SWITCH)}")
@@ -162,6 +170,10 @@ class PlanRunner:
             return f"{call.tool} needs a step in progress that permits it"
         if not log.plan.affords(self.tools[call.tool].cost):
             return f"{call.tool} needs a step in progress that can afford it"
+        try:
+            payload_hash(call.payload)
+        except ValueError:
+            return "the arguments are not plain JSON"
         return ""
 
     def policy(self, log: Log) -> RetryPolicy:
