@@ -16,14 +16,18 @@ from retryproof.errors import Unavailable
 
 Client = TypeVar("Client")
 
-# The shell outlives us: it waits for our end of its input to close, which even SIGKILL does.
+# The shell outlives us: it waits for our end of its input to close, which even SIGKILL does. A
+# line of input restarts the server. One that is still starting may ignore the first signal.
 _SUPERVISOR = """
 {prepare}
-{server} &
-server=$!
-read -r _
-kill -{signal} $server
-wait $server
+again=yes
+while [ "$again" ]; do
+    {server} &
+    server=$!
+    read -r again
+    while kill -{signal} $server 2>/dev/null; do sleep 0.01; done
+    wait $server
+done
 rm -rf "$0"
 """
 _POSTGRES_HOMES = (
@@ -74,6 +78,12 @@ class Scratch:
                 **self._identity,
             )
 
+    def restart(self) -> None:
+        """Stop the server with its signal and start it again. This waits for neither."""
+        assert self._shell and self._shell.stdin
+        self._shell.stdin.write(b"yes\n")
+        self._shell.stdin.flush()
+
     def connect(self, attempt: Callable[[], Client], refusal: type[Exception]) -> Client:
         """Try until the server has started."""
         deadline = time.monotonic() + 60
@@ -114,7 +124,7 @@ def start_postgres(*settings: str) -> tuple[Scratch, str]:
     options = ("listen_addresses=", f"unix_socket_directories={scratch.path}", *settings)
     scratch.serve(
         [str(programs / "postgres"), "-D", "data", "-p", "5432", *(f"-c{it}" for it in options)],
-        signal="QUIT",
+        signal="QUIT",  # No checkpoint and no flush: the next start is a crash recovery.
         prepare=[
             str(programs / "initdb"),
             *("-D", "data", "-U", "retryproof", "-A", "trust", "-E", "UTF8"),
