@@ -5,11 +5,13 @@ import weakref
 from typing import Any
 
 from retryproof.model.faults import Fault
+from retryproof.model.profiles import DAY
 from retryproof.statemachines.approvals import ApprovalMachine
 from retryproof.statemachines.base import CALM, WORKERS, Machine, Rates, story
 from retryproof.statemachines.runs import STORMY, RunMachine
 from retryproof.worlds.actions import Action
 from retryproof.worlds.agents import REFUND_MADE, AgentWorld
+from retryproof.worlds.base import step
 from retryproof.worlds.refunds import TENANT, Case
 from retryproof.worlds.tally import Tally
 
@@ -99,6 +101,32 @@ class _AgentStories(RunMachine):
                 name = self.answer(question, True)
         return name
 
+    def reach_request(self, name: str) -> int | None:
+        """Go on until the worker is about to ask for a refund. Returns the branch that will."""
+        world = self.world
+
+        def branch() -> int | None:
+            sends = (it.kind == "request" and bool(it.faults) for it in world.points(name))
+            return next((number for number, yes in enumerate(sends) if yes), None)
+
+        world.drain(lambda: branch() is not None or not world.busy(name), 3600, only=name)
+        return branch()
+
+    def send_request(self, name: str, fault: Fault | None) -> bool:
+        branch = self.reach_request(name)
+        return branch is not None and self.world.apply(step(name, fault, branch))
+
+    def keep_failing(self, fault: Fault) -> None:
+        """Whoever tries again: the client, a later recovery, or the model with a new call."""
+        name = self.start_run()
+        for _ in range(self.random.choice((1, 2, 5))):
+            if self.reach_request(name) is None and not self.case.finished:
+                reissued = [it for it in self.case.pending if it in self.case.reissued]
+                name = self.answer(reissued[0], True) if reissued else self.take_up(1)[0]
+            if not self.send_request(name, fault):
+                break
+        self.drive([name])
+
     def see_through(self, name: str) -> None:
         for _ in range(2):
             name = self.approve(name)
@@ -122,13 +150,20 @@ class AgentMachine(_AgentStories):
     @story
     def worker_dies_near_the_effect(self) -> None:
         name = self.start_run()
-        self.take_steps(name, _LOOKAHEAD, until="request")
-        self.take_steps(name, self.random.choice((0, 1, 1, 2, self.some_steps() // 2)))
+        self.reach_request(name)
+        self.take_steps(name, self.random.choice((0, 0, 1, 1, 2, self.some_steps() // 2)))
         self.crash(name)
-        if self.chance(0.3):
-            self.pass_time(min(self.world.provider.profile.retention, 1e5) + 1)
         if self.chance(0.5):
             self.drive(self.take_up(1), STORMY)
+
+    @story
+    def recovery_comes_late(self) -> None:
+        """The effect is made and its worker dies. By then the provider may forget the key."""
+        name = self.start_run()
+        self.send_request(name, self.random.choice((None, Fault.RESPONSE_LOST)))
+        self.crash(name)
+        self.pass_time(min(self.world.provider.profile.retention, DAY) + 1)
+        self.drive(self.take_up(1))
 
     @story
     def same_refund_is_wanted_again(self) -> None:

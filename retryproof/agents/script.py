@@ -42,15 +42,16 @@ class Script:
     tool: str
     arguments: Callable[..., dict[str, Any]]
 
-    def next(self, request: str, results: Sequence[tuple[object, object]]) -> Move:
+    def next(self, request: str, results: Sequence[tuple[dict[str, Any], object]]) -> Move:
         """`results` holds the arguments and the result of each call so far."""
         calls, delay, outcomes = [], 0.0, []
         for amount, order in _REFUND.findall(request):
             mentions = re.compile(rf"(?<![\w-]){order}(?![\w-])").search
-            seen = [str(result) for given, result in results if mentions(str(given))]
+            issued = [(given, str(result)) for given, result in results if mentions(str(given))]
+            seen = [result for _, result in issued]
             failed = seen and _PASSING.search(seen[-1]) and not _LASTING.search(seen[-1])
             if not seen or (failed and len(seen) < _MOST_ISSUES):
-                arguments = self.arguments(order=order, amount=int(amount))
+                arguments = issued[-1][0] if seen else self.arguments(order=order, amount=int(amount))
                 calls.append(ToolCall(f"call_{uuid.uuid4().hex[:12]}", self.tool, arguments))
                 delay = _THINKING if seen else delay
                 if ", then " in request:
