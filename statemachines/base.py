@@ -155,7 +155,7 @@ class Machine(RuleBasedStateMachine):
     def interleave(self, names: Iterable[str], rates: Rates = CALM, most: int = 80) -> None:
         """Step these workers until none can step: in long turns, in short ones, or in lockstep."""
         world, names = self.world, list(names)
-        switching, turn = self.random.choice((0.15, 0.3, 0.5, 0.9)), self.random.randrange(6)
+        switching, turn = self.random.choice((0.15, 0.3, 0.5, 0.9, 1.0)), self.random.randrange(6)
         for _ in range(most):
             ready = [name for name in names if world.busy(name) and world.points(name)]
             if not ready:

@@ -64,33 +64,32 @@ class KeyMachine(Machine):
 
     @story
     def owner_stalls(self) -> None:
-        """A call stands still while time passes and others come, and then goes on."""
         operation = self.new_operation()
-        owner = self.call_partway(operation)
-        if self.chance(0.25):
-            self.pass_time_for(operation)
-            others = [self.call_partway(operation, owner)]
-        else:
-            others = self.visit_as_time_passes(operation, owner)
-        if self.chance(0.25):  # Whoever waits for the owner runs out of patience.
-            self.world.apply(Action("finish", others[0], seconds=self.world.lease or 120))
-        if self.chance(0.45):
-            self.strike(owner)
-        self.interleave([owner] if self.chance(0.6) else [owner, *others])
-        self.interleave([*others, self.call(operation, self.free_worker(*others[:1]))])
+        self.stall(self.call_partway(operation), operation)
+
+    @story
+    def effect_is_slow(self) -> None:
+        operation = self.new_operation()
+        self.take_steps(owner := self.call(operation), 60, until="effect")
+        self.stall(owner, operation)
 
     @story
     def each_step_fails(self) -> None:
         """One call after another, each struck a step later than the last, and then retried."""
-        first = self.random.randrange(3)
-        for position in range(first, first + 4):
+        first, crashing = self.random.randrange(3), self.chance(0.4)
+        for position in range(4):
             operation = self.new_operation()
             name = self.call(operation)
-            for _ in range(position):
+            if crashing:
+                self.take_steps(name, 60, until="effect")
+                self.take_steps(name, position + 1)
+            for _ in range(0 if crashing else first + position):
                 self.reach_faultable(name)
                 self.take_step(name)
             if not self.world.busy(name):
                 return
+            if crashing:
+                self.crash(name)
             self.strike(name, last=self.chance(0.7))
             self.interleave([name])
             self.interleave([self.call(operation)])
@@ -111,7 +110,7 @@ class KeyMachine(Machine):
     @story
     def anything_happens(self) -> None:
         operations = [self.new_operation(), self.new_operation(), *self.operations[-3:]]
-        for _ in range(30):
+        for _ in range(24):
             name, operation = self.random.choice(WORKERS), self.random.choice(operations)
             if self.chance(0.06):
                 self.pass_time_for(operation)
@@ -157,6 +156,20 @@ class KeyMachine(Machine):
             )
         return names
 
+    def stall(self, owner: str, operation: Operation) -> None:
+        """A call stands still while time passes and others come, and then goes on."""
+        if self.chance(0.2):
+            self.pass_time_for(operation)
+            others = [self.call_partway(operation, owner)]
+        else:
+            others = self.visit_as_time_passes(operation, owner)
+        if self.chance(0.25):  # Whoever waits for the owner runs out of patience.
+            self.world.apply(Action("finish", others[0], seconds=self.world.lease or 120))
+        if self.chance(0.5):
+            self.strike(owner)
+        self.interleave([owner] if self.chance(0.6) else [owner, *others])
+        self.interleave([*others, self.call(operation, self.free_worker(*others[:1]))])
+
     def visit_as_time_passes(self, operation: Operation, *others: str) -> list[str]:
         """Callers come on either side of each limit in turn. Returns the last who came."""
         world, margin = self.world, 2 * TOLERANCE
@@ -171,7 +184,7 @@ class KeyMachine(Machine):
             if self.chance(0.4):
                 other = evolve(operation, payload=data.changed(self.random, operation.payload))
                 self.interleave([self.call(other, self.free_worker(*others))])
-            count = self.random.choice((1, 2))
+            count = self.random.choice((1, 2, 2) if age else (1, 1, 2))
             names = self.call_at_once(operation, count, *others, changes=0.1)
             self.interleave(names, _STORMY if self.chance(0.1) else CALM)
         return names

@@ -6,7 +6,7 @@ import shlex
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 
 from retryproof.model.faults import DESCRIPTIONS
 from retryproof.search.findings import Counterexample, Finding
@@ -58,18 +58,26 @@ def rows(journal: list[Entry]) -> list[Row]:
     return result
 
 
+def without_repeats(all_rows: list[Row]) -> list[Row]:
+    """Once faults stop, a caller retries until it is answered. Only the last retry is news."""
+    kinds = [row.entry.kind for row in all_rows]
+    settle = kinds.index("settle") if "settle" in kinds else len(kinds)
+    calls = [number for number in range(settle, len(kinds)) if kinds[number] == "call"]
+    repeats = all_rows[calls[0] : calls[-1]] if calls else []
+    if len(calls) < 3 or any(row.weight > 3 for row in repeats):
+        return all_rows
+    first, last = repeats[0].entry, all_rows[calls[-1]].entry
+    gap = f"{len(calls) - 1} earlier retries, over {duration(last.time - first.time)}"
+    note = Row(Entry(first.time, "", "settle", gap), gap)
+    numbers = itertools.count(1)
+    kept = [*all_rows[: calls[0]], note, *all_rows[calls[-1] :]]
+    return [evolve(row, number=row.number and next(numbers)) for row in kept]
+
+
 def telling(all_rows: list[Row]) -> list[Row]:
     """The dozen steps that matter most, with the headings above them."""
     steps = [row for row in all_rows if row.number]
-    settle = next(
-        (n for n, row in enumerate(all_rows) if row.entry.kind == "settle"), len(all_rows)
-    )
-    # The retries that follow the last fault repeat themselves.
-    late = {row.number for row in all_rows[settle:-1] if row.weight < 4}
-    ranked = sorted(
-        steps, key=lambda row: -min(row.weight, 1) if row.number in late else -row.weight
-    )
-    kept = {row.number for row in ranked[:_DOZEN]}
+    kept = {row.number for row in sorted(steps, key=lambda row: -row.weight)[:_DOZEN]}
     shown: list[Row] = []
     needed: set[str] = set()
     for row in reversed(all_rows):
@@ -87,7 +95,7 @@ def telling(all_rows: list[Row]) -> list[Row]:
 def render(finding: Finding) -> str:
     example = finding.counterexample
     assert example
-    all_rows = rows(example.journal)
+    all_rows = without_repeats(rows(example.journal))
     steps = sum(bool(row.number) for row in all_rows)
     shrunk = f" (shrunk from {example.found_steps} steps to {steps})" * (
         example.found_steps > steps

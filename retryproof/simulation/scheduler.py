@@ -108,7 +108,7 @@ class Simulation:
         task.ready, task.deadline = None, math.inf
         self.stage.enter(process, EPOCH + self.now + process.skew)
         if self.watching:
-            sees = (self.now, self.backend.visible())
+            sees = (self.now, None if process.blind else self.backend.visible())
             if sees != process.last_saw:
                 process.observe(sees)
                 process.last_saw = sees

@@ -63,6 +63,8 @@ class Process:
         self.line: Place | None = None
         self.digest = hash((name, life))
         self.last_saw: Hashable = None
+        self.blind = False
+        """Set while it cannot read a memory store without first stopping at a point."""
 
     @cached_property
     def random(self) -> random.Random:

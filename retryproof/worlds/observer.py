@@ -66,10 +66,24 @@ class WatchedStore:
         return functools.partial(self._call, name)
 
     def _call(self, method: str, *arguments: Any, returns: Any = object) -> Any:
+        process = self._worker.process
+        before, process.blind = process.digest, False
         value = self._worker.finish(getattr(self._adapter, method)(*arguments))
+        if self._world.simulation.watching:
+            self._forget_how(before, value)
         if not isinstance(value, returns):
             raise self._world.misuse(f"returns a {type(value).__name__} from {method}")
         return value
+
+    def _forget_how(self, before: int, value: object) -> None:
+        """Of all that a memory store's method saw, only its result and its own state remain."""
+        world, process = self._world, self._worker.process
+        if self._worker.loop or process.tasks[1:] or world.provider.profile.name == "store":
+            return
+        own = world.stage.backend.own_state(self._adapter)
+        if own is not None and not world.stage._isolation.changed():  # type: ignore[union-attr]
+            process.digest = hash((before, repr(value), own, world.simulation.now))
+            process.blind, process.last_saw = True, None
 
     def save_run(self, run: RunRecord, attempt: Attempt | None = None) -> bool:
         name = self._worker.subject = f"{run.tenant}/{run.run_id}"

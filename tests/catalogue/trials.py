@@ -43,7 +43,7 @@ def alarm(adapter, seed):
 
 def lengths(finding):
     """The steps of the shrunk counterexample, and those that its timeline shows."""
-    rows = timeline.rows(finding.counterexample.journal)
+    rows = timeline.without_repeats(timeline.rows(finding.counterexample.journal))
     return tuple(sum(bool(row.number) for row in some) for some in (rows, timeline.telling(rows)))
 
 

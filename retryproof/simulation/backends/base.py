@@ -59,6 +59,10 @@ class Backend(ABC):
         """What a process can read without asking."""
         return None
 
+    def own_state(self, root: object) -> Hashable:
+        """What a process keeps in an object, apart from the store. None if that is not known."""
+        return None
+
     def shared_objects(self) -> Iterable[int]:
         """The ids of Python objects that belong to the store, not to a process."""
         return ()

@@ -19,6 +19,7 @@ from retryproof.simulation.threads import Lock
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _PRINTABLE = (date, timedelta, Decimal, UUID, Enum, itertools.count, bytearray, str, int, bytes)
 _CODE = (type, ModuleType, BuiltinFunctionType)
+_MOST_OWN_OBJECTS = 100
 
 
 class Memory(Backend):
@@ -50,6 +51,18 @@ class Memory(Backend):
     def visible(self) -> Hashable:
         self.touches += 1
         return self.fingerprint()
+
+    def own_state(self, root: object) -> Hashable:
+        self.fingerprint()
+        shared = len(self._known)
+        self._refer(root)
+        found = itertools.islice(self._known, shared, shared + _MOST_OWN_OBJECTS)
+        contents = tuple([self._contents(each) for each in found])
+        own, self._known[shared:] = self._known[shared:], []
+        for each in own:
+            del self._numbers[id(each)]
+        readable = len(contents) == len(own) and object not in map(type, contents)
+        return contents if readable else None
 
     def shared_objects(self) -> Iterable[int]:
         self.fingerprint()
