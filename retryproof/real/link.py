@@ -19,7 +19,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from retryproof.simulation.tasks import Killed, Task, here
 
-_DATA = (str, bytes, int, float, type(None), tuple, list, dict, set, frozenset, Enum, type)
+_SCALARS = (str, bytes, int, float, type(None))
+_DATA = (*_SCALARS, tuple, list, dict, set, frozenset, Enum, type)
 _VALUE_MODULES = ("datetime", "decimal", "uuid")
 _W3C = TraceContextTextMapPropagator()
 
@@ -82,12 +83,7 @@ class Link:
             if kind == "return":
                 return body
             if kind == "raise":
-                error = body[0].__new__(body[0])
-                error.args = body[1]
-                try:
-                    raise error
-                finally:
-                    del error  # Else a cycle would keep the callers' frames and connections alive.
+                raise _likeness(*body)
             answer = self._carry_out(body)
             del body  # So that what the call was lent goes back with the answer.
             self._send(*answer)
@@ -107,7 +103,8 @@ class Link:
             raise
         except BaseException as error:
             kind = next(it for it in type(error).__mro__ if _has_a_name(it))
-            return "raise", (kind, (str(error),))
+            facts = {name: it for name, it in vars(error).items() if isinstance(it, _SCALARS)}
+            return "raise", (kind, str(error), repr(error), facts)
         finally:
             context.detach(token)
 
@@ -151,6 +148,12 @@ class Remote:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._ask(operator.call, *args, **kwargs)
 
+    def __str__(self) -> str:
+        return str(self._ask(str))
+
+    def __repr__(self) -> str:
+        return str(self._ask(repr))
+
     def __del__(self) -> None:
         self._link.peer.given_back.append(self._number)
 
@@ -185,6 +188,14 @@ class _Reader(pickle.Unpickler):
             return Remote(self._link, int(number))
         peer = self._link.peer
         return peer.common[int(number)] if whose == "common" else peer.lent[int(number)]
+
+
+def _likeness(kind: Any, text: str, shown: str, facts: dict[str, Any]) -> BaseException:
+    """Many exceptions do not survive pickling, and their frames must not be kept alive."""
+    members = {"__str__": lambda self: text, "__repr__": lambda self: shown}
+    error: BaseException = kind.__new__(type(kind.__name__, (kind,), members), text)
+    vars(error).update(facts)
+    return error
 
 
 def _is_value(value: object) -> bool:

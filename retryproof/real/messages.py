@@ -8,8 +8,12 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.trace import Link, SpanContext, Status
 
 from retryproof.real.shared import Description
+from retryproof.runner.plans import PlanRunner
+from retryproof.runner.runner import Runner
 from retryproof.simulation.tasks import Place, Task, here
 
+RUNNERS = {"runner": Runner, "plan_runner": PlanRunner}
+"""The members by which an adapter may name a runner of its own, with their defaults."""
 side = SimpleNamespace(peer=None)
 """In a worker's process, `side.peer` is the scheduler."""
 
@@ -17,13 +21,10 @@ side = SimpleNamespace(peer=None)
 class Launch(NamedTuple):
     door: int
     """A socket through which the worker hands over a link for each of its threads."""
-    path: list[str]
     target: str
-    cited: list[bytes]
-    """Classes, pickled, because they may be importable only once the target is."""
+    world: str
     dsn: str
     preempts_lines: bool
-    asynchronous: bool
     name: str
     life: int
 
@@ -40,15 +41,19 @@ class FromWorker(NamedTuple):
     changed: bool
     """Whether it may have released a lock on a SQLite file."""
     holds: bool
+    line: Place | None
     shared: list[Description]
 
 
 # Carried out in the worker's process.
 
 
-def build(runner: bool, /, *args: Any) -> Any:
-    """An instance of the adapter, or of its runner."""
-    return side.peer.build(runner, *args)
+def build_adapter(service: Any) -> Any:
+    return side.peer.build_adapter(service)
+
+
+def build_runner(member: str, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(side.peer.stage.adapter, member, RUNNERS[member])(*args, **kwargs)
 
 
 class Pending(NamedTuple):
@@ -98,8 +103,7 @@ def through_task(method: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def reached(line: Place) -> None:
-    task = _twin()
-    task.line = task.process.line = line
+    _twin().line = line
 
 
 def lock_timed_out() -> None:

@@ -7,6 +7,7 @@ adapter or its runner, it gets a handle on one that lives in the worker's own pr
 import asyncio
 import functools
 import inspect
+import os
 import pickle
 import signal
 import socket
@@ -17,11 +18,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+from retryproof.agents import Provider
 from retryproof.errors import Inconclusive
 from retryproof.interface import Adapter
 from retryproof.real import messages
 from retryproof.real.link import Link, Peer
 from retryproof.real.shared import SharedObjects
+from retryproof.simulation.backends.sqlite import SQLite
 from retryproof.simulation.scheduler import Simulation
 from retryproof.simulation.stage import Stage
 from retryproof.simulation.tasks import Place, Process, Task, here
@@ -34,12 +37,13 @@ class RealStage(Stage):
     """An ordinary stage, except within `with stage.real(target)`."""
 
     target: str | None = None
+    world = ""
 
     @contextmanager
-    def real(self, target: str) -> Iterator[None]:
+    def real(self, target: str, world: str) -> Iterator[None]:
         """`target` is the text from which a new process finds the adapter."""
         adapter = self.adapter
-        self.adapter, self.target = _handle_on(adapter), target
+        self.adapter, self.target, self.world = _handle_on(adapter), target, world
         try:
             yield
         finally:
@@ -56,13 +60,18 @@ class RealStage(Stage):
 def _handle_on(adapter: type[Adapter]) -> type[Adapter]:
     """A class that declares what the adapter does, and is instantiated in another process."""
 
-    def build(runner: bool, *args: Any) -> Any:
+    def ask(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         task = here.task
         assert task and isinstance(task.simulation, RealSimulation)
-        return task.simulation.child_of(task).ask(messages.build, runner, *args)
+        return task.simulation.child_of(task).ask(function, *args, **kwargs)
 
-    members: dict[str, Any] = {"__new__": lambda cls, *args: build(False, *args)}
-    members |= {"__module__": adapter.__module__, "runner": functools.partial(build, True)}
+    def new(cls: type, env: object) -> Any:
+        assert here.task
+        return ask(messages.build_adapter, here.task.process.own.get(Provider))
+
+    members: dict[str, Any] = {"__new__": new, "__module__": adapter.__module__}
+    for member in messages.RUNNERS:
+        members[member] = staticmethod(functools.partial(ask, messages.build_runner, member))
     return type(adapter.__name__, (adapter,), members)
 
 
@@ -129,19 +138,17 @@ class RealSimulation(Simulation):
 class _Child(Peer):
     def __init__(self, simulation: RealSimulation, process: Process) -> None:
         stage, backend = simulation.stage, simulation.backend
-        super().__init__([backend.env, observer.tracer()])
+        super().__init__([observer.tracer()])
         self._simulation, self._process = simulation, process
         self._connections = _Connections(backend, process)
         self._door, door = socket.socketpair()
         assert stage.target
         launch = messages.Launch(
             door.fileno(),
-            sys.path,
             stage.target,
-            [pickle.dumps(each) for each in stage._others],
+            stage.world,
             backend.env.dsn,
             backend.preempts_lines,
-            any(inspect.iscoroutinefunction(it) for _, it in inspect.getmembers(stage.adapter)),
             process.name,
             process.life,
         )
@@ -150,6 +157,7 @@ class _Child(Peer):
                 [sys.executable, "-P", "-m", "retryproof.real.worker"],
                 stdin=subprocess.PIPE,
                 stdout=2,  # What the code prints must stay out of a JSON report.
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 pass_fds=[door.fileno()],
                 start_new_session=True,
             )
@@ -191,6 +199,7 @@ class _Child(Peer):
         )
 
     def hear(self, news: messages.FromWorker) -> None:
+        self._process.line = news.line
         self._connections.update(news)
         self._simulation.shared.adopt(news.shared)
 
@@ -219,7 +228,8 @@ class _Connections:
 
     def __init__(self, backend: Any, process: Process) -> None:
         self._backend, self.process, self.level = backend, process, ""
-        getattr(backend, "connections", set()).add(self)
+        if isinstance(backend, SQLite):
+            self._backend.connections.add(self)
 
     def update(self, news: messages.FromWorker) -> None:
         self.level = "write" if news.holds else ""

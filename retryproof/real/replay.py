@@ -52,7 +52,7 @@ def replay(path: Path, subject: Subject, postgres_dsn: str | None = None) -> Rea
                 confirm(make, saved.schedule)  # Finds out whether pollers may be hurried.
             stage.notice_imports()
             simulated = play(make, saved.schedule, explain=True)
-            with stage.real(target_of(subject)):
+            with stage.real(target_of(subject), world.name):
                 real = play(make, saved.schedule, result.finding.tally, explain=True)
     except Inconclusive as reason:
         result.finding.doubt = str(reason)

@@ -3,7 +3,10 @@
 Each of its threads has a twin in the scheduler's process, and stops whenever that twin does.
 """
 
+import _thread
 import asyncio
+import contextlib
+import functools
 import gc
 import inspect
 import logging
@@ -20,12 +23,14 @@ from typing import Any, NoReturn
 import time_machine
 from opentelemetry.sdk.trace import ReadableSpan
 
+from retryproof import worlds
+from retryproof.agents import Agent, Provider, sockets
+from retryproof.agents.interface import is_asynchronous
 from retryproof.interface import Env
 from retryproof.model.faults import Fault
 from retryproof.real import messages
 from retryproof.real.link import Link, Peer, Remote
 from retryproof.real.shared import SharedObjects
-from retryproof.runner.runner import Runner
 from retryproof.search.subjects import adapter_of, load
 from retryproof.simulation import loops, patches, threads
 from retryproof.simulation.isolation import Isolation
@@ -66,12 +71,12 @@ class _Scheduler(Peer):
 
     def __init__(self, door: socket.socket, launch: messages.Launch) -> None:
         self._door = door
-        self.adapter = adapter_of(load(launch.target))
+        adapter = adapter_of(load(launch.target))
         self.store = _Store(self, launch)
-        super().__init__([self.store.env, observer.tracer()])
-        cited = map(pickle.loads, launch.cited)
+        super().__init__([observer.tracer()])
+        cited = worlds.named(launch.world).cited(adapter)
         clock = time_machine.travel(EPOCH, tick=False).start()
-        self.stage = Stage(self.adapter, tuple(cited), self.store, clock)  # type: ignore[arg-type]
+        self.stage = Stage(adapter, cited, self.store, clock)  # type: ignore[arg-type]
         simulation = self.simulation = _Simulation(self.stage, explain=True)
         simulation.scheduler = self
         simulation.on_lock_timeout = lambda process: self.ask(messages.lock_timed_out)
@@ -81,9 +86,7 @@ class _Scheduler(Peer):
         )
         self._shared = SharedObjects(simulation)
         self._store_was = (0, 0)
-        self._loop: asyncio.AbstractEventLoop | None = None
         self._loop_thread: threading.Thread | None = None
-        self._asynchronous = launch.asynchronous
 
     def tell(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         """Call a method that the running thread's twin has, or that it leads to."""
@@ -99,7 +102,7 @@ class _Scheduler(Peer):
         connections = self.store.connections
         changed = self._store_was != (self.store.changes, len(connections))
         holds = any(each.level for each in connections)
-        return messages.FromWorker(changed, holds, self._shared.describe())
+        return messages.FromWorker(changed, holds, self.process.line, self._shared.describe())
 
     def hear(self, news: messages.ToWorker) -> None:
         simulation, known = self.simulation, self.simulation.processes
@@ -120,16 +123,21 @@ class _Scheduler(Peer):
     def _export(self, process: Process, span: ReadableSpan) -> None:
         self.ask(messages.span_ended, messages.flatten(span))
 
+    def build_adapter(self, service: Remote | None) -> Any:
+        """`service` is the provider that an agent's tools reach."""
+        self.process.own[Provider] = service
+        if is_asynchronous(self.stage.adapter):
+            asyncio.set_event_loop(self._loop)
+        return self.stage.adapter(self.stage.env)
+
     # Coroutines. The worker's event loop has a thread, and so runs on between calls.
 
-    def build(self, runner: bool, /, *args: Any) -> Any:
-        if self._asynchronous and not self._loop:
-            self._loop = asyncio.new_event_loop()
-            asyncio.set_event_loop(self._loop)
-        return (getattr(self.adapter, "runner", Runner) if runner else self.adapter)(*args)
+    @functools.cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.new_event_loop()
 
     def outgoing(self, result: Any) -> Any:
-        if self._loop and inspect.isawaitable(result):
+        if inspect.isawaitable(result):
             result = self._finish(self._loop, result)
         gc.collect(0)  # A connection that the call has dropped would soon be collected.
         return result
@@ -198,6 +206,14 @@ class _Thread(Task):
         return self.link.serve_one
 
 
+class _RawThread(_Thread):
+    """A task that comes with no `threading.Thread`."""
+
+    def __init__(self, process: Process, target: Callable[[], object]) -> None:
+        super().__init__(process, target)
+        _thread.start_new_thread(self.adopt_thread(), ())
+
+
 def _scheduler() -> _Scheduler:
     scheduler: _Scheduler = messages.side.peer
     return scheduler
@@ -212,16 +228,16 @@ def main() -> None:
     launch: messages.Launch = pickle.load(sys.stdin.buffer)
     door = socket.socket(fileno=launch.door)
     threading.Thread(target=_outlive_nobody, args=(door,), daemon=True).start()
-    sys.path[:] = launch.path
     logging.disable()
     scheduler = messages.side.peer = _Scheduler(door, launch)
-    threads.Task = _Thread  # type: ignore[attr-defined, misc]
+    threads.Task, sockets.Task = _Thread, _RawThread  # type: ignore[attr-defined]
 
     def serve() -> None:
         while True:
             first.link.serve_one()
 
-    with patches.installed():
+    is_agent = issubclass(scheduler.stage.adapter, Agent)
+    with sockets.installed() if is_agent else contextlib.nullcontext(), patches.installed():
         # With one process nothing is swapped. This makes locks from import time cooperate.
         Isolation(scheduler.stage.scope)
         first = _Thread(scheduler.process, serve)

@@ -53,7 +53,7 @@ class Load:
 
 
 def run_staging(
-    subject: Subject | str, progress: Callable[[str], None] = lambda text: None, **options: int
+    subject: Subject | str, *, progress: Callable[[str], None] = lambda text: None, **options: Any
 ) -> StagingReport:
     """The options are the fields of `Load`."""
     adapter = adapter_of(load(subject) if isinstance(subject, str) else subject)
@@ -124,7 +124,7 @@ def _drive(
 
 def _set_up(site: Site) -> None:
     for adapter, env in dict([(site.adapter, site.env), site.run_store]).items():
-        _finish(adapter.setup(env))  # type: ignore[func-returns-value]
+        _finish(adapter.setup(env))
         asyncio.set_event_loop(asyncio.new_event_loop())
         adapter(env)  # Many libraries create their tables when they start.
     collation = ' COLLATE "C"' if site.postgres else ""

@@ -1,6 +1,7 @@
 """A staging check as a pytest item."""
 
 from collections.abc import Callable
+from typing import Any
 
 import pytest
 
@@ -10,7 +11,7 @@ from retryproof.real.staging.driver import run_staging
 from retryproof.search.subjects import Subject
 
 
-def staging_test(subject: Subject | str, **options: int) -> Callable[..., None]:
+def staging_test(subject: Subject | str, **options: Any) -> Callable[..., None]:
     """A test marked `staging`. Give it a name that begins with `test_`."""
 
     @pytest.mark.staging
