@@ -43,7 +43,11 @@ class Overview:
     def gates(self) -> dict[str, dict[str, str]]:
         """By gate, and then by subject. A fixture that is run alone shows its own results."""
         table = summary.gates_by_subject(self.findings)
-        if "gates" in self.report:
+        for finding in self.failures:  # It stopped there, which leaves its other gates open.
+            for gate in +finding.tally.gates:
+                if table[finding.subject].get(gate) == "not-applicable":
+                    table[finding.subject][gate] = "inconclusive"
+        if "fixture_id" in self.report:
             table = dict.fromkeys(table, self.report["gates"])
         names = dict.fromkeys(gate for gates in table.values() for gate in gates)
         return {
@@ -69,8 +73,10 @@ class Overview:
         checks, failed = len(self.findings), len(self.failures)
         if self.verdict == "fail" and not failed:
             return "A control, failing as it expects"
-        if checks == 1 and not failed:
-            return f"{self.findings[0].part} on {self.findings[0].subject}"
+        if checks == 1:
+            only = self.findings[0]
+            example = only.counterexample
+            return f"{only.subject}: {example.violation.message if example else only.part}"
         count = f"{checks:,} check{'s' * (checks != 1)}"
         if failed:
             return f"{failed:,} of {count} failed"
