@@ -56,7 +56,7 @@ def _size(failure: Failure) -> tuple[object, ...]:
     switches = sum(one != other for one, other in itertools.pairwise(workers))
     jobs = sum(action.do != "step" for action in schedule)
     text = sum(len(action.data) + (not action.data.isascii()) for action in schedule)
-    data = [action.data for action in schedule]
+    data = [action.data.swapcase() for action in schedule]  # Lower case first.
     return jobs + faults, failure.steps, switches, len(schedule), text, workers, data
 
 
