@@ -17,12 +17,13 @@ _MOST_FAULTS = 5
 _FINAL = (Fault.PERMISSION_ERROR, Fault.VALIDATION_ERROR)
 
 
-def fixture(run: Recording, judgement: Judgement) -> tuple[str, str]:
-    """A name and a text. Runs that went wrong in the same way get the same of both."""
+def fixture(run: Recording, judgement: Judgement) -> dict[str, Any]:
+    """Runs that went wrong in the same way get the same fixture, with the same id."""
     broken = sorted({violation.rule for violation in judgement.violations})
     operation = max(run.operations, key=_interest, default=Operation())
     attempts, approval = operation.attempts, _approval(operation)
     fields: dict[str, Any] = {
+        "input": f"A recorded run that broke {', '.join(broken)}",
         "operation": attempts[0].span.facts.get("tool", "tool") if attempts else "tool",
         "payload": {"placeholder": True},
         "approval": approval,
@@ -45,11 +46,13 @@ def fixture(run: Recording, judgement: Judgement) -> tuple[str, str]:
         healthy = {"same_idempotency_key_across_attempts": True, "one_trace_per_run": True}
         expected = {"failing_gates": list(flaws)} if flaws else healthy
     fields["expected"] = expected
-    digest = hashlib.sha256(repr((broken, fields)).encode()).hexdigest()[:8]
+    digest = hashlib.sha256(repr(fields).encode()).hexdigest()[:8]
     name = f"audit-{rules.RULES[broken[0]].gate}-{digest}"
-    head = f"# From a recorded run that broke: {', '.join(broken)}.\n"
-    document = {"format": FORMAT_VERSION, "fixture_id": name, **fields}
-    return name, head + yaml.safe_dump(document, sort_keys=False, default_flow_style=None)
+    return {"format": FORMAT_VERSION, "fixture_id": name, **fields}
+
+
+def text(document: dict[str, Any]) -> str:
+    return yaml.safe_dump(document, sort_keys=False, default_flow_style=None)
 
 
 def _changes_key(operation: Operation) -> bool:

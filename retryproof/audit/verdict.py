@@ -69,10 +69,12 @@ class Audit:
         _note(self.violations, run, judgement.violations)
         _note(self.doubts, run, judgement.doubts)
         if judgement.violations:
-            name, text = promote.fixture(run, judgement)
+            document = promote.fixture(run, judgement)
+            name = document["fixture_id"]
             kind = name.rpartition("-")[0]
-            if sum(it.startswith(kind) for it in self.fixtures) < MOST_EXAMPLES:
-                self.fixtures[name] = text
+            has_room = sum(it.startswith(kind) for it in self.fixtures) < MOST_EXAMPLES
+            if has_room and name not in self.fixtures:
+                self.fixtures[name] = promote.text(document)
 
     def _gaps(self) -> list[str]:
         judged = set(self.gates.values()) != {"not-applicable"}

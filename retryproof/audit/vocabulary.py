@@ -43,10 +43,10 @@ def _count(value: Any) -> int:
 
 def _one_of(meanings: dict[str, Any]) -> Parse:
     def parse(value: Any) -> Any:
-        if _word(value) not in meanings:
+        if (word := _word(value)) not in meanings:
             problem = unknown("value", str(value)[:60], meanings)
             raise ValueError(f"has the {problem}. Translate others under `values` in a mapping")
-        return meanings[_word(value)]
+        return meanings[word]
 
     return parse
 
