@@ -90,7 +90,11 @@ class _Summary:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         config = self._config
         given = {name: config.getoption(f"chaos_{name}") for name in ("html", "markdown")}
-        paths = {name: str(config.invocation_params.dir / it) for name, it in given.items() if it}
+        paths = {
+            name: os.path.normpath(config.invocation_params.dir / it)
+            for name, it in given.items()
+            if it
+        }
         if not paths or hasattr(config, "workerinput"):
             return
         from retryproof.errors import UsageError

@@ -139,6 +139,8 @@ def _approvals(run: Recording) -> _Doubts:
         named = any(span.facts.keys() & {"step", "call"} for span in operation.checks)
         if operation.checks and attempted and not named and not operation.attempts:
             yield "approved_before_effect", "an approval span names neither a step nor a call"
+        if operation.checks and run.loose_effects:
+            yield "approved_before_effect", "an effect span has no attempt above it"
         states = {span.facts["approval"] for span in operation.checks}
         uncleared = not all(map(is_cleared, operation.attempts))
         unapproved = uncleared or (states and not states & {"approved", "not_required"})

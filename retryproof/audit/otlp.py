@@ -48,7 +48,7 @@ def read(path: Path, vocabulary: Vocabulary, advanced: Callable[[int], None]) ->
     """`advanced` is told how many bytes have been read since it was last called."""
     batch: list[Any] = ijson.sendable_list()
     parser = ijson.items_coro(batch, _SPANS, multiple_values=True)
-    line, last_text, previous_text = 1, 0, 0
+    line, last_text, previous_text, starts_batch = 1, 0, 0, False
     try:
         with open(path, "rb") as file:
             if file.peek().startswith(codecs.BOM_UTF8):
@@ -71,7 +71,7 @@ def read(path: Path, vocabulary: Vocabulary, advanced: Callable[[int], None]) ->
                 advanced(len(chunk))
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
-    except (ValueError, ArithmeticError) as error:
+    except (ValueError, ArithmeticError, RecursionError) as error:
         raise UsageError(f"{path}:{line}: {error}") from None
     except (TypeError, AttributeError, KeyError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
