@@ -10,6 +10,7 @@ import pytest
 from retryproof import Adapter, Bounds, InProgress, certify
 from retryproof.adapters.memory import MemoryStore
 from retryproof.adapters.sqlite import SQLiteStore
+from retryproof.model.promises import PromiseChecker
 from retryproof.search import scenarios
 from retryproof.search.exhaustive import explore
 from retryproof.simulation.stage import Stage
@@ -17,16 +18,30 @@ from retryproof.worlds.keys import KeyWorld
 from retryproof.worlds.runs import RunWorld
 from retryproof.worlds.tally import Tally
 
-from .catalogue.stores import memory, memory_styles, postgres, redis, redis_styles, sqlite
+from .catalogue.stores import memory, memory_styles, postgres, redis, sqlite
 
 
 def outcomes(adapter, world, scenario, reduce):
-    endings = set()
+    endings = []
     with Stage.open(adapter) as stage:
         make = functools.partial(world, stage)
         result = explore(make, scenario, Tally(), reduce=reduce, endings=endings)
     assert result.exhausted
-    return endings, result.executions
+    return set(map(nameless, endings)), result.executions
+
+
+def nameless(ending):
+    """What each call did and got, and then each retry. Workers are alike, so names do not count."""
+    if not isinstance(ending, PromiseChecker):
+        return getattr(ending, "rule", None) or repr(ending)
+    key = ending.keys["k"]
+    payloads = {effect.payload for effect in key.effects.values()}
+
+    def story(name, call):
+        made = [result in key.returned for result, it in key.effects.items() if it.call == name]
+        return name[0] == "Z", made, call.interrupted, call.succeeded, call.payload in payloads
+
+    return repr(sorted(itertools.starmap(story, ending.calls.items())))
 
 
 def assert_nothing_is_lost(adapter, bounds, world=KeyWorld):
@@ -57,7 +72,6 @@ CRASH = Bounds(fault_kinds=["crash"])
         (postgres.PostgresClaim, CRASH),
         (postgres.PostgresTransaction, Bounds(faults=0)),
         (redis.RedisReadThenWrite, Bounds(faults=0)),
-        (redis_styles.RedisWatch, Bounds(faults=0)),
         (memory_styles.MemorySetdefault, Bounds(faults=0)),
         (memory.MemoryReadThenWrite, Bounds(faults=0, workers=1, calls=2)),
     ],

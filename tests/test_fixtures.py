@@ -69,7 +69,7 @@ def test_a_control_that_does_not_fail_is_not_as_expected(tmp_path):
 
 
 def test_a_fault_that_never_fires_is_inconclusive(tmp_path, command):
-    status, text = command("run", edited(tmp_path, "attempts: [1]", "attempts: [3]"))
+    status, text = command("run", edited(tmp_path, "attempts: [1]", "attempts: [1, 3]"))
     assert status == 3 and "never struck attempt 3" in text
 
 

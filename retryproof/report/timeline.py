@@ -106,6 +106,10 @@ def render(finding: Finding) -> str:
         lines.append(
             f"       {steps - _DOZEN} lesser steps are left out; the HTML report has them all"
         )
+    if not example.repeats:
+        lines.append(
+            "       A subclass's own rule had a part in this. Above are the steps without it."
+        )
     if example.path:
         lines += [f"saved   {os.path.relpath(example.path)}", f"replay  {replay_command(finding)}"]
     return "\n".join(map(printable, lines))

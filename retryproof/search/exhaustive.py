@@ -6,14 +6,14 @@ The search walks over numbered states, and runs real code only for a transition 
 import resource
 import sys
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from typing import NamedTuple
 
 from attrs import define
 from sortedcontainers import SortedDict
 
-from retryproof.model.history import Violation
+from retryproof.model.history import Checker, Violation
 from retryproof.search.scenarios import Scenario
 from retryproof.search.transitions import State, Trail, Transitions
 from retryproof.search.trial import Failure, confirm, failure_of
@@ -57,7 +57,7 @@ def explore(
     *,
     progress: Callable[[str], None] = lambda text: None,
     reduce: bool = True,
-    endings: set[Hashable] | None = None,
+    endings: list[Checker | Violation] | None = None,
 ) -> Result:
     """To test the reductions: without `reduce` there are none, and `endings` collects outcomes."""
     first = race(make, scenario, tally) if endings is None else None
@@ -99,7 +99,7 @@ class _Search:
         transitions: Transitions,
         scenario: Scenario,
         reduce: bool,
-        endings: set[Hashable] | None,
+        endings: list[Checker | Violation] | None,
     ) -> None:
         self.result = Result()
         self.seen: dict[tuple[State, int, _Used], tuple[str, ...]] = {}
@@ -126,13 +126,14 @@ class _Search:
                 state, outcome = followed
                 trail = parent.then(action, state)
                 verdict = transitions.judge(checker, outcome.events) if outcome.events else checker
-                if action is _SETTLE and self._endings is not None:
-                    self._endings.add(transitions.describe(parent.state, checker))
                 if isinstance(verdict, Violation):
                     if self._endings is None:
                         return trail
-                    self._endings.add(verdict.rule)
-                elif action is not _SETTLE:
+                    self._endings.append(verdict)
+                elif action is _SETTLE:
+                    if self._endings is not None:
+                        self._endings.append(transitions.checkers[verdict])
+                else:
                     # A call that has not reached the store yet could as well have begun later.
                     fused = self._fuses and action.do == "call" and outcome.store is None
                     self._visit(trail, verdict, used, switches, fused=fused)

@@ -16,7 +16,7 @@ from hypothesis.stateful import run_state_machine_as_test
 
 from retryproof.errors import Inconclusive, UsageError
 from retryproof.search.settings import EXAMPLES, Settings
-from retryproof.search.trial import Failure, check_repeats, confirm, failure_of, play
+from retryproof.search.trial import Failure, check_repeats, confirm, play
 from retryproof.simulation.stage import Stage
 from retryproof.statemachines.base import Machine
 from retryproof.worlds.base import MakeWorld, Violated, World
@@ -57,7 +57,7 @@ def generate(
     for batch in itertools.count():
         before = tally.examples
         if error := _run(begin, wanted, settings.seed * 1000 + batch):
-            if failure := _confirmed(make, worlds[-1], error):
+            if failure := _confirmed(machine, make, worlds[-1], error):
                 return failure
             wanted = max(wanted - (tally.examples - before), 1)
             continue
@@ -69,13 +69,16 @@ def generate(
     return None
 
 
-def _confirmed(make: MakeWorld, world: World, error: Exception) -> Failure | None:
+def _confirmed(
+    machine: type[Machine], make: MakeWorld, world: World, error: Exception
+) -> Failure | None:
     if not isinstance(error, Violated):
         raise error from error.__cause__
-    if error.violation.rule == "invariant":
-        # It may rest on something that a subclass's rule did, and a schedule cannot repeat.
-        return failure_of(play(make, world.log)) or failure_of(world)
-    return confirm(make, tuple(world.log))
+    schedule = tuple(world.log)
+    if not machine.__module__.startswith("retryproof.") and not play(make, schedule).violations:
+        # It rests on something that a subclass's own rule did, which a schedule cannot repeat.
+        return Failure(schedule, error.violation, world.moves, shrunk=True)
+    return confirm(make, schedule)
 
 
 def _staged(machine: type[Machine], stage: Stage) -> type[Machine]:

@@ -76,7 +76,7 @@ class Transitions:
         self._outcomes: dict[Hashable, Outcome | None] = {}
         self._verdicts: dict[tuple[int, int], int | Violation] = {}
         self._live = self._open()
-        self._checkers: list[Checker] = [self._live.checker]
+        self.checkers: list[Checker] = [self._live.checker]
         self._checker_numbers = Numbering({repr(self._live.checker): 0})
         self.start = self._at = self._look()
 
@@ -84,7 +84,7 @@ class Transitions:
         self._live.__exit__()
 
     def gates(self) -> set[str]:
-        return self._checkers[-1].judged()
+        return self.checkers[-1].judged()
 
     def follow(self, trail: Trail, action: Action, actor: int) -> tuple[State, Outcome] | None:
         """Where an action leads, or None if it is not possible. `actor` is its worker's view."""
@@ -109,21 +109,16 @@ class Transitions:
         """The number of the checker that has read the events too, unless they break a rule."""
         verdict = self._verdicts.get((checker, events))
         if verdict is None:
-            reader = copy.deepcopy(self._checkers[checker])
+            reader = copy.deepcopy(self.checkers[checker])
             waived = self._live.stage.adapter.waive
             found = [it for event in self._events[events] for it in reader.observe(event)]
             verdict = next((it for it in found if it.rule not in waived), None)
             if verdict is None:
                 verdict = self._checker_numbers[repr(reader)]
-                if verdict == len(self._checkers):
-                    self._checkers.append(reader)
+                if verdict == len(self.checkers):
+                    self.checkers.append(reader)
             self._verdicts[checker, events] = verdict
         return verdict
-
-    def describe(self, state: State, checker: int) -> Hashable:
-        """A state in terms that do not depend on the numbering."""
-        store = next(value for value, number in self._numbers.items() if number == state.store)
-        return store, repr(self._checkers[checker])
 
     def _learn(self, trail: Trail, action: Action, actor: int) -> Outcome | None:
         self._reach(trail)

@@ -37,6 +37,7 @@ class Tracer:
             if file not in files or code.co_name == "<module>":
                 return None
             arcs, previous = self.arcs[file], frame.f_lineno
+            previous *= -1 if previous == code.co_firstlineno else 1  # An entry, or a resumption.
             preempt = self.preempt and file in stepped
 
             def on_line(frame: FrameType, event: str, argument: object) -> Any:
