@@ -151,6 +151,13 @@ class NeverDemotes(PlanRunner):
         return False
 
 
+class GivesUpAtOnce(PlanRunner):
+    defect, breaks = "a request counts as unanswered too soon", "demotion"
+
+    def has_timed_out(self, log, runner, run):
+        return super().has_timed_out(log, runner, evolve(run, started=0.0))
+
+
 class DemotesOnlyOnPaper(PlanRunner):
     defect, breaks = "a withdrawn tool can still be called", "demotion"
 

@@ -15,6 +15,8 @@ from retryproof.model.plans.steps import Kind, StepRecord
 from retryproof.model.plans.storage import Storage
 from retryproof.model.plans.turns import Tool, Turn, output_of
 
+_ROUNDING = 0.01
+
 
 @define
 class _Call:
@@ -22,6 +24,7 @@ class _Call:
 
     name: str
     node: Node | None
+    began: float = 0.0
     payload: str = ""
     attempts: int = 0
     retries: int = 0
@@ -96,6 +99,8 @@ class PlanChecker(RunChecker):
             case Kind.RETRY if call:
                 call.retries += 1
             case Kind.APPROVAL_TIMEOUT if call and call.payload:
+                if now < call.began + run.log.options.approval_timeout - _ROUNDING:
+                    found.append(Violation("demotion", "a request was given up before its time"))
                 # To the approval gate, a request that has timed out is one that was refused.
                 found += super().observe(
                     history.DecisionSent(now, call.name, 0, call.payload, False)
@@ -105,7 +110,7 @@ class PlanChecker(RunChecker):
     def _call_began(self, run: _Run, event: events.CallBegan) -> list[Violation]:
         plan, tool = run.log.plan, run.tool(event.tool)
         node = plan.current
-        run.call = self.calls[event.call] = _Call(event.call, node)
+        run.call = self.calls[event.call] = _Call(event.call, node, event.time)
         policy = node.retry if node and node.retry else run.started.policy
         super().observe(history.RunStarted(event.time, event.call, policy))
         called = f"{event.tool} was called " + (f"in {node.title!r}" if node else "in no step")
