@@ -1,6 +1,7 @@
 """What the commands that judge have in common."""
 
 import json
+import os
 import shutil
 import sys
 import time
@@ -40,7 +41,10 @@ def working() -> Iterator[Callable[[str], None]]:
 def conclude(
     arguments: Namespace, report: dict[str, Any], text: str, findings: Sequence[Finding] = ()
 ) -> int:
-    print(json.dumps(report, indent=2) if arguments.json else text)
+    try:
+        print(json.dumps(report, indent=2) if arguments.json else text, flush=True)
+    except BrokenPipeError:  # As after `| head`. The files and the exit status are still wanted.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     if findings:
         paths = {name: getattr(arguments, name) for name in FORMATS}
         write_reports(paths, findings, report, arguments.postgres_dsn)
