@@ -23,6 +23,7 @@ _LOOKAHEAD = 400
 class _AgentStories(RunMachine):
     world_type = AgentWorld
     world: AgentWorld
+    effort = 0.6
 
     def require(self, tally: Tally) -> None:
         Machine.require(self, tally)
@@ -47,8 +48,8 @@ class _AgentStories(RunMachine):
     def request(self, calls: list[dict[str, Any]]) -> str:
         name, run = self.free_worker(), f"run-{len(self.runs) + 1}"
         given = {"tenant": TENANT, "run": run, "together": self.chance(0.4), "calls": calls}
-        self.runs.append(Action.of("start", name, None, **given))
-        self.world.apply(self.runs[-1])
+        if self.world.apply(start := Action.of("start", name, None, **given)):
+            self.runs.append(start)
         return name
 
     def free_worker(self, *others: str) -> str:
@@ -119,7 +120,7 @@ class _AgentStories(RunMachine):
     def keep_failing(self, fault: Fault) -> None:
         """Whoever tries again: the client, a later recovery, or the model with a new call."""
         name = self.start_run()
-        for _ in range(self.random.choice((1, 2, 5))):
+        for _ in range(self.random.choice((1, 4, 4, 12))):
             if self.reach_request(name) is None and not self.case.finished:
                 reissued = [it for it in self.case.pending if it in self.case.reissued]
                 name = self.answer(reissued[0], True) if reissued else self.take_up(1)[0]
@@ -135,8 +136,6 @@ class _AgentStories(RunMachine):
 
 class AgentMachine(_AgentStories):
     """Approved refunds, under every fault of the provider, the store and the workers."""
-
-    effort = 0.25
 
     def require(self, tally: Tally) -> None:
         super().require(tally)
@@ -170,14 +169,12 @@ class AgentMachine(_AgentStories):
         """Two intended refunds are two effects, though their payloads are equal."""
         calls = self.new_calls(1)
         self.see_through(self.request(calls))
-        if self.case.finished and not any(map(self.world.busy, self.world.workers)):
-            self.see_through(self.request(calls))
+        self.see_through(self.request(calls))
 
 
 class AgentApprovalMachine(_AgentStories, ApprovalMachine):
     """Decisions that come twice, late, together, at odds, or about arguments that have changed."""
 
-    effort = 0.25
     outcome_is_unknown = provider_refuses = None
 
     def require(self, tally: Tally) -> None:

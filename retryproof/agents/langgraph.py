@@ -30,7 +30,9 @@ class _ScriptedModel(BaseChatModel):
         calls = (call for it in messages if isinstance(it, AIMessage) for call in it.tool_calls)
         given = {call["id"]: call["args"] for call in calls}
         answers = (it for it in messages if isinstance(it, ToolMessage))
-        results = [(given[it.tool_call_id], it.content) for it in answers if it.tool_call_id in given]
+        results = [
+            (given[it.tool_call_id], it.content) for it in answers if it.tool_call_id in given
+        ]
         move = self.script.next(request, results)
         if move.delay:
             time.sleep(move.delay)

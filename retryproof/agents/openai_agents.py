@@ -30,7 +30,10 @@ class _ScriptedModel(Model):
         await asyncio.sleep(move.delay)
         output: list[Any] = [
             responses.ResponseFunctionToolCall(
-                type="function_call", call_id=it.id, name=it.name, arguments=json.dumps(it.arguments)
+                type="function_call",
+                call_id=it.id,
+                name=it.name,
+                arguments=json.dumps(it.arguments),
             )
             for it in move.calls
         ]

@@ -51,7 +51,9 @@ class Script:
             seen = [result for _, result in issued]
             failed = seen and _PASSING.search(seen[-1]) and not _LASTING.search(seen[-1])
             if not seen or (failed and len(seen) < _MOST_ISSUES):
-                arguments = issued[-1][0] if seen else self.arguments(order=order, amount=int(amount))
+                arguments = (
+                    issued[-1][0] if seen else self.arguments(order=order, amount=int(amount))
+                )
                 calls.append(ToolCall(f"call_{uuid.uuid4().hex[:12]}", self.tool, arguments))
                 delay = _THINKING if seen else delay
                 if ", then " in request:

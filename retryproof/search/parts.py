@@ -20,12 +20,15 @@ from retryproof.search.settings import Settings
 from retryproof.search.shrink import shrink
 from retryproof.search.subjects import Subject, adapter_of, target_of
 from retryproof.search.trial import Failure, failure_of, play
+from retryproof.simulation.scope import AGENT_FRAMEWORKS
 from retryproof.simulation.stage import Stage
 from retryproof.worlds.actions import Action
 from retryproof.worlds.base import MakeWorld, World
 from retryproof.worlds.keys import KeyWorld
 
 _FIRST_CALL = Action.of("call", "A", key="k", payload={"amount": 1})
+_FRAMEWORK_SHARE = 0.4
+"""Of the examples: one through a framework costs about ten times as much."""
 _Search = Callable[[Stage, MakeWorld, Settings, Finding], Failure | None]
 
 
@@ -151,6 +154,8 @@ def _generate(
 
     named = f"retryproof.statemachines.{machine}"
     chosen = pkgutil.resolve_name(named) if isinstance(machine, str) else machine
+    if finding.world == "agents" and stage.scope.libraries() & AGENT_FRAMEWORKS:
+        chosen = type(chosen.__name__, (chosen,), {"effort": chosen.effort * _FRAMEWORK_SHARE})
     failure = generate(chosen, stage, finding.tally, settings)
     if not failure:
         finding.doubt = "; ".join(finding.tally.missed())

@@ -23,6 +23,8 @@ from retryproof.simulation.scope import Scope
 from retryproof.simulation.tasks import Process, here
 
 _PLAIN_MODULES = {"types", "collections", "weakref", "_weakrefset", "asyncio.locks", "sched"}
+# Where a checkpointer that lives in one process's memory is kept.
+_PLAIN_MODULES |= {"langgraph.graph.state", "langgraph.checkpoint.memory"}
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _REMAKE: dict[type, Callable[[Any], Any]] = {
     _thread.LockType: lambda old: threading.Lock(),

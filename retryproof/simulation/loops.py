@@ -54,6 +54,8 @@ def loop_init(loop: Any, selector: Any = None) -> None:
         return _loop_init(loop, selector)
     _loop_init(loop, _Selector(loop))
     loop._clock_resolution = 1e-6
+    # A crash abandons tasks, and each would be logged whenever it is collected.
+    loop.set_exception_handler(lambda loop, context: None)
     return here.task.loops.append(loop)
 
 

@@ -13,15 +13,16 @@ from retryproof.simulation.tasks import Place
 
 # Drivers, frameworks and test tools. Their globals are not idempotency state, and are large.
 _INFRASTRUCTURE = frozenset(
-    """aiosqlite anyio asgiref asyncpg attr attrs boto3 botocore coverage django httpcore httpx
+    """aiohttp httpcore2 httpx2
+    aiosqlite anyio asgiref asyncpg attr attrs boto3 botocore coverage django httpcore httpx
     hypothesis numpy opentelemetry pandas peewee pg8000 psycopg psycopg2 psycopg_pool pydantic
     pydantic_core pytest _pytest redis requests retryproof rfc8785 sqlalchemy sqlmodel
     time_machine typing_extensions urllib3 valkey yaml""".split()  # noqa: SIM905
 ) | frozenset(sys.stdlib_module_names)
 # Only where they are installed: a user's own package may well be called `agents`.
-_AGENT_FRAMEWORKS = frozenset(
-    """agents aiohttp httpcore2 httpx2 langchain langchain_core langgraph langsmith openai
-    pydantic_ai pydantic_graph tenacity""".split()  # noqa: SIM905
+AGENT_FRAMEWORKS = frozenset(
+    """agents langchain langchain_core langgraph langsmith openai pydantic_ai
+    pydantic_graph""".split()  # noqa: SIM905
 )
 _OUR_ADAPTERS = ("retryproof.adapters.", "retryproof.cli.templates.")
 
@@ -43,7 +44,7 @@ class Scope:
         package, module = name.partition(".")[0], sys.modules.get(name)
         file = getattr(module, "__file__", None) or ""
         foreign = package in _INFRASTRUCTURE and not name.startswith(_OUR_ADAPTERS)
-        foreign |= package in _AGENT_FRAMEWORKS and "-packages" + os.sep in file
+        foreign |= package in AGENT_FRAMEWORKS and "-packages" + os.sep in file
         if module is None or name in self.modules or foreign or not file.endswith(".py"):
             return
         if library not in (None, package):

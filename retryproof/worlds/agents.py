@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar
 
 from retryproof.agents import Agent, Provider, Turn, script
@@ -76,16 +76,13 @@ class AgentWorld(RunWorld):
         self.tally.situations[REFUND_MADE] += isinstance(event, history.EffectCommitted)
         super().record(event)
 
-    def about(self, worker: Worker, arguments: Any, verb: str) -> tuple[Case, int, str]:
-        """The run, operation and amount. A worker may also take up work of other runs."""
-        own = [self.cases[worker.subject]] if worker.subject in self.cases else []
-        for case in (*own, *reversed(self.cases.values())):
-            if found := case.identify(arguments):
-                return case, *found
-        raise self.misuse(
-            f"{verb} {arguments!r:.200}, which must hold the order and the amount of one refund, "
-            "as the request gave them"
-        )
+    def stop(self, worker: Worker) -> None:
+        # SQLite keeps a closed connection's transaction open while a frozen thread has a cursor.
+        for connection in list(getattr(self.stage.backend, "connections", ())):
+            if connection.process is worker.process:
+                connection.drop(keep=True)
+                connection.drop(keep=connection.inherited)
+        super().stop(worker)
 
     # Actions.
 
@@ -94,11 +91,17 @@ class AgentWorld(RunWorld):
         if self.busy(action.worker) or self.started.get(name, action).data != action.data:
             return False
         calls, now = given["calls"], self.simulation.now
+        orders = [call["order"] for call in calls]
+        # Two runs at work on one order could not be told apart from outside.
+        twins = [it for it in self.cases.values() if set(orders) & set(it.orders)]
+        at_work = any(map(self.busy, self.workers)) or not all(it.finished for it in twins)
+        if name not in self.started and twins and at_work:
+            return False
         self.fired(Fault.DUPLICATE_DELIVERY, name in self.started)
         if name not in self.started:
             self.started[name] = action
             amounts = [[call["amount"]] for call in calls]
-            self.cases[name] = Case(given["run"], [call["order"] for call in calls], amounts, now)
+            self.cases[name] = Case(given["run"], orders, amounts, now)
             self.record(history.RunStarted(now, name, None, (Provider.token,)))
         request = {"text": script.prompt(calls, given["together"]), "refunds": calls}
         return self._handle(action, f"starts {given['run']}: {request['text']}", "start", request)
@@ -280,8 +283,11 @@ class AgentWorld(RunWorld):
         where = {"tenant": TENANT, "run": case.run_id}
         decisions = [it for it in self.approver.unacknowledged.values() if _name(it) == case.name]
         starts = [] if case.started else [self.started[case.name]]
-        for action in (*starts, *decisions, Action.of("deliver", "", None, **where)):
+        for action in (*starts, *decisions):
             self._carry_out(action)
+        if case.pending:  # It waits only if the new process says so.
+            case.turn, case.pending = Turn(), []
+        self._carry_out(Action.of("deliver", "", None, **where))
         for _ in range(_MOST_REISSUES):
             for question in [it for it in self._undecided(case) if it in case.reissued]:
                 number = self.approver.questions[case.name].index(question)
@@ -315,7 +321,7 @@ class AgentWorld(RunWorld):
         self.record(history.RunSettled(now, case.name, str(turn.output) if case.finished else None))
 
     def _operations(self, case: Case, orders: Any) -> frozenset[int]:
-        if isinstance(orders, str) or any(order not in case.orders for order in orders):
+        if not isinstance(orders, Collection) or any(it not in case.orders for it in orders):
             raise self.misuse(f"reports {orders!r:.200} as refunded; list orders of {case.orders}")
         return frozenset(map(case.orders.index, orders))
 

@@ -44,6 +44,7 @@ class Case:
     reissued: set[Question] = Factory(set)
     """Calls that were approved, went wrong, and were put to the person again."""
     attempts: int = 0
+    keys: set[str] = Factory(set)
     answers: dict[int, tuple[object, Outcome | None]] = Factory(dict)
     """For each operation: the job that last sent it, and what came of that."""
     troubled: bool = False
@@ -90,7 +91,10 @@ class RefundService(SimulatedProvider):
             payload_hash(payload)
         except ValueError as error:
             raise world.misuse(f"sends the provider a payload that is not JSON: {error}") from None
-        case, operation, amount = world.about(worker, payload, "sends the provider")
+        case, operation, amount = self._recognise(worker.subject, payload, _text(key))
+        if operation in case.answers and _text(key) not in case.keys:
+            world.note(worker.name, "state", "sends the refund again, under another key")
+        case.keys.add(_text(key))
         job = (worker.process, worker.jobs)
         sender, outcome = case.answers.get(operation, (job, None))
         # Our own redelivery may come before Retry-After, or race with the storing of a refusal.
@@ -112,6 +116,21 @@ class RefundService(SimulatedProvider):
     def find(self, key: object) -> Any:
         result = self.lookup(TENANT, _text(key))
         return dict(result) if result and key else None
+
+    def _recognise(self, subject: str, payload: Any, key: str) -> tuple[Case, int, str]:
+        """A worker may take up any run's work, so it counts as the order's latest run's.
+
+        The exception is a worker on an earlier run that sends one of that run's keys again.
+        """
+        cases = list(self._world.cases.values())
+        resent = [case for case in cases if case.name == subject and key in case.keys]
+        for case in (*resent, *reversed(cases)):
+            if found := case.identify(payload):
+                return case, *found
+        raise self._world.misuse(
+            f"sends the provider {payload!r:.200}, which must hold the order and the amount of "
+            "one refund, as the request gave them"
+        )
 
     def _hash(self, payload: dict[str, Any]) -> str:
         """The provider compares all that was sent, but a person approves only the amount."""

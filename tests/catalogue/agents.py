@@ -41,7 +41,9 @@ class Ledger(Agent):
                 "INSERT OR IGNORE INTO refunds VALUES (?, ?, ?, ?, NULL, NULL)",
                 (run_id, refund["order"], refund["amount"], self.approval_id(refund)),
             )
-        self.db.execute("INSERT OR IGNORE INTO refunds VALUES (?, 'whole', 0, '', 0, '')", (run_id,))
+        self.db.execute(
+            "INSERT OR IGNORE INTO refunds VALUES (?, 'whole', 0, '', 0, '')", (run_id,)
+        )
         return self.advance(run_id)
 
     def decide(self, run_id, approval_id, approved):
@@ -284,7 +286,9 @@ class Reconciling(Ledger):
         if any(row[4] == "failed" for row in rows):
             time.sleep(31)
         keys = {row[0]: self.key(run_id, {"order": row[0]}) for row in rows}
-        return Turn(output="done", refunded=[it for it in keys if self.env.provider.lookup(keys[it])])
+        return Turn(
+            output="done", refunded=[it for it in keys if self.env.provider.lookup(keys[it])]
+        )
 
 
 class OutlivesItsKey(Reconciling):
