@@ -21,7 +21,7 @@ _STORMY = {"request": 0.35, "statement": 0.04, "crash": 0.02}
 class PlanMachine(Machine):
     world_type = PlanWorld
     world: PlanWorld
-    effort = 0.15
+    effort = 0.13
 
     def __init__(self) -> None:
         super().__init__()
@@ -63,7 +63,7 @@ class PlanMachine(Machine):
     @story
     def writes_fail(self) -> None:
         """Again and again a worker crashes or loses its store, and another carries on."""
-        name = self.begin(self.random.choice((scripts.brief, scripts.forgetful)))
+        name = self.begin(self.random.choice((scripts.forgetful, scripts.fickle, scripts.reckless)))
         for _ in range(3):
             self.take_steps(name, self.random.randint(1, 4))
             if self.chance(0.35):
@@ -73,12 +73,12 @@ class PlanMachine(Machine):
                 self.take_steps(name, self.random.randrange(4))
             if not self.world.busy(name):
                 name = self.hand_over("resume")
-        self.work([name])
+        self.work([name], _FLAKY_TOOLS)
 
     @story
     def writers_race(self) -> None:
         """The run is delivered again, and the user speaks up, while a worker is at it."""
-        first = self.begin(scripts.brief)
+        first = self.begin(self.random.choice((scripts.brief, scripts.fickle, scripts.reckless)))
         names = [first]
         self.take_steps(first, self.random.randrange(7))
         names.append(self.free_worker(*names))
@@ -87,7 +87,7 @@ class PlanMachine(Machine):
         names.append(self.hand_over("intervene", *names, message="m1"))
         if self.chance(0.2):
             self.pass_time(self.world.lease + 1)
-        self.work(names, _STORMY if self.chance(0.3) else CALM)
+        self.work(names, _STORMY if self.chance(0.3) else _FLAKY_TOOLS)
 
     def begin(self, script: Callable[[random.Random], list[scripts.Turn]]) -> str:
         """Tenants share run ids, which does not make their logs the same."""

@@ -26,16 +26,16 @@ def forgetful(draw: random.Random) -> list[Turn]:
 
 def fickle(draw: random.Random) -> list[Turn]:
     """Jumps ahead, blocks steps, puts them back, and revises its plan."""
-    turns = [_plan(*_TITLES)]
-    for _ in range(draw.randint(2, 4)):
-        title = draw.choice(_TITLES)
-        if draw.random() < 0.25:
+    turns, endings = [_plan(*_TITLES)], (Status.COMPLETED, Status.BLOCKED)
+    if draw.random() < 0.5:  # While the first step is in progress.
+        turns.append(_mark("tell", draw.choice(endings)))
+    if draw.random() < 0.5:
+        turns += [_mark("find", Status.NOT_STARTED), _mark("fix", draw.choice(endings))]
+    for _ in range(draw.randint(1, 3)):
+        if draw.random() < 0.35:
             turns.append(_plan(*draw.sample((*_TITLES, "check"), 3)))
-        elif draw.random() < 0.4:
-            turns.append(_mark("find", Status.NOT_STARTED))
-            turns.append(_mark(title, draw.choice((Status.COMPLETED, Status.BLOCKED))))
         else:
-            turns.append(_mark(title, draw.choice(list(Status))))
+            turns.append(_mark(draw.choice(_TITLES), draw.choice(list(Status))))
     return [*turns, _calls(draw, "search")] if draw.random() < 0.3 else turns
 
 
@@ -43,8 +43,8 @@ def reckless(draw: random.Random) -> list[Turn]:
     """Plans a graph, and then pushes against each of its constraints."""
     first = {
         "title": "find",
-        "tools": draw.choice((["search"], ["search"], ["search", "edit"])),
-        "cost_cap": draw.choice((1.0, 2.0, 2.0)),
+        "tools": ["search"],
+        "cost_cap": 2.0,
         "retry": draw.choice(_RETRIES),
         "done_when": ["search"],
     }
@@ -53,9 +53,9 @@ def reckless(draw: random.Random) -> list[Turn]:
         _mark("fix", draw.choice((Status.IN_PROGRESS, Status.IN_PROGRESS, Status.COMPLETED))),
         _mark("find", Status.COMPLETED),
         _calls(draw, "edit"),
-        _calls(draw, "search", "search", "search"),
     ]
     draw.shuffle(pushes)
+    pushes.insert(draw.choice((0, 2, 3, 3)), _calls(draw, "search", "search", "search"))
     start = _mark("find", Status.IN_PROGRESS) if draw.random() < 0.7 else {}
     return [{"plan": draw.sample(nodes, 2)} | start, *pushes, _mark("find", Status.COMPLETED)]
 
