@@ -56,7 +56,8 @@ class Peer(ABC):
     def hear(self, news: Any) -> None: ...
 
     @abstractmethod
-    def gone(self) -> NoReturn: ...
+    def gone(self, *, awaited: bool = False) -> NoReturn:
+        """The other process has ended; if `awaited`, while this thread waited for it."""
 
     @abstractmethod
     def outgoing(self, result: Any) -> Any:
@@ -121,7 +122,7 @@ class Link:
         try:
             kind, data, given_back, news = self.connection.recv()
         except (EOFError, OSError):
-            self.peer.gone()
+            self.peer.gone(awaited=True)
         self.peer.hear(news)
         body = _Reader(data, self).load()
         for number in given_back:

@@ -181,10 +181,10 @@ class _Child(Peer):
     def death(self) -> Inconclusive:
         return Inconclusive(f"the process of worker {self._process.name} ended by itself")
 
-    def gone(self) -> NoReturn:
+    def gone(self, *, awaited: bool = False) -> NoReturn:
         task = here.task
         if task and not self._process.alive:
-            if not task.killed:
+            if awaited or not task.killed:
                 task._baton.acquire()  # As frozen as any crashed thread, until the example ends.
             task.check_alive()
         error = self._simulation.fatal = self._simulation.fatal or self.death()

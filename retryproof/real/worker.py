@@ -117,7 +117,7 @@ class _Scheduler(Peer):
         self.stage.enter(self.process, EPOCH + news.now + news.skew)
         self._shared.adopt(news.shared)
 
-    def gone(self) -> NoReturn:
+    def gone(self, *, awaited: bool = False) -> NoReturn:
         posix._exit(0)
 
     def _export(self, process: Process, span: ReadableSpan) -> None:

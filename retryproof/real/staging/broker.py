@@ -11,6 +11,7 @@ WORK, URGENT = b"work", b"urgent"
 _GROUP = b"workers"
 _REDELIVERY_MILLISECONDS = 1000
 _PAGE = 200
+_ACKNOWLEDGE = b"redis.call('XACK', KEYS[1], unpack(ARGV)) redis.call('XDEL', KEYS[1], ARGV[2])"
 _LAND = b"redis.call('SADD', KEYS[1], ARGV[1]) return redis.call('RPUSH', KEYS[2], ARGV[2])"
 
 
@@ -54,8 +55,8 @@ class Broker:
             yield Delivery(stream, name, pickle.loads(data), again=False)
 
     def acknowledge(self, delivery: Delivery) -> None:
-        self.ask(b"XACK", delivery.stream, _GROUP, delivery.id)
-        self.ask(b"XDEL", delivery.stream, delivery.id)
+        """In one step, or a kill could leave an entry that looks undelivered for ever."""
+        self.ask(b"EVAL", _ACKNOWLEDGE, 1, delivery.stream, _GROUP, delivery.id)
 
     def backlog(self) -> tuple[int, int]:
         """How much work is unacknowledged, and how much of that has not been delivered yet."""

@@ -29,7 +29,7 @@ _LIMITS = {
     "seconds": (1, 86_400),
 }
 _STALL = 30.0
-"""Seconds without a finished job after which, with kills over, the rest is taken to be stuck."""
+"""Seconds without a blow or a finished job, after which the rest is taken to be stuck."""
 _TICK = 0.01
 
 
@@ -75,7 +75,7 @@ def run_staging(
         final = apart(f"reading {adapter.__name__}", lambda: _read(site), 60 + wanted.seconds)
         judge(site, broker, final, report, settled=finished)
     if not finished:
-        report.doubts.append(f"the work was not done within {wanted.seconds} s")
+        report.doubts.append(f"the workers hung, or needed more than {wanted.seconds} s")
     report.seconds = round(time.monotonic() - began, 1)
     return report
 
@@ -115,8 +115,8 @@ def _drive(
             )
             broker.submit(names[submitted])
             submitted, moved = submitted + 1, now
-        elif submitted == len(names) and (not waiting or now > moved + _STALL):
-            return True
+        elif (submitted == len(names) and not waiting) or now > moved + _STALL:
+            return submitted == len(names) and not undelivered
         else:
             time.sleep(_TICK)
     return False
