@@ -141,7 +141,7 @@ def eventually(condition):
 def test_the_cluster_is_private_and_goes_when_we_do(how):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        folder.chmod(0o755)
+        folder.chmod(0o1777)
         with subprocess.Popen(
             cli("certify", "postgres"), env=os.environ | {"TMPDIR": name}
         ) as process:

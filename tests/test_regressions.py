@@ -40,7 +40,7 @@ def test_format_1_fails_while_the_bug_stands(saved, command):
 def test_it_does_not_pass_by_no_longer_fitting(saved):
     class Rearranged(SqliteReadThenWrite):
         def claim(self, key, claim):
-            for _ in range(2):
+            for _ in range(6):
                 self.read("something else")
             return super().claim(key, claim)
 

@@ -126,7 +126,7 @@ def test_a_crash_runs_no_cleanup_and_rolls_back():
         call(world, "A", steps=1)
         world.apply(Action("crash", "A"))
         call(world, "B")
-    assert seen == ["B"]
+        assert seen == ["B"]
 
 
 def test_a_lost_commit_reply_raises_the_drivers_error_and_keeps_the_row():
