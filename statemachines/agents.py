@@ -1,6 +1,5 @@
 """The stories of runs and of approvals, played with a user's own agent."""
 
-import math
 import weakref
 from typing import Any
 
@@ -81,11 +80,13 @@ class _AgentStories(RunMachine):
         elif names and world.apply(Action("finish", names[0])):
             longest = min(world.moves - before, _LOOKAHEAD // 4)
             _longest_jobs[world.stage] = max(_longest_jobs.get(world.stage, 0), longest)
-        wait = world.simulation.next_deadline() - world.simulation.now
-        idle = not (self.case.pending or self.case.finished or any(map(world.busy, WORKERS)))
-        if idle and most == _LOOKAHEAD and wait < math.inf:  # A poller does the work.
-            self.pass_time(wait)
+        told = self.case.pending or self.case.finished or not self.case.started
+        if most == _LOOKAHEAD and not (told or any(map(world.busy, WORKERS))):
+            # The work has been left to a thread, which may be asleep. Then ask what came of it.
+            self.pass_time(world.simulation.next_deadline() - world.simulation.now)
             super().drive(list(WORKERS), rates, most // 4)
+            self.about_run("deliver", name := self.free_worker())
+            world.apply(Action("finish", name))
 
     def answer(self, question: Any, approved: bool, *others: str) -> str:
         name = self.free_worker(*others)

@@ -34,7 +34,9 @@ def scripted_model(
         ]
         move = script.next(request, results)
         await asyncio.sleep(move.delay)
-        issued = [messages.ToolCallPart(it.name, it.arguments, it.id) for it in move.calls]
+        issued: list[Any] = [
+            messages.ToolCallPart(it.name, it.arguments, it.id) for it in move.calls
+        ]
         return messages.ModelResponse(issued or [messages.TextPart(move.text)])
 
     return FunctionModel(respond)

@@ -3,7 +3,8 @@
 import asyncio
 import functools
 import inspect
-from collections.abc import Callable, Collection, Mapping
+import math
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from retryproof.agents import Agent, Provider, Turn, script
@@ -12,13 +13,13 @@ from retryproof.interface import Adapter
 from retryproof.model import history
 from retryproof.model.faults import Fault
 from retryproof.model.gates import Contract
-from retryproof.model.gates.reported import FinishReported, ReportChecker
+from retryproof.model.gates.reported import ReportChecker
 from retryproof.model.graph import State
-from retryproof.model.profiles import DAY
 from retryproof.simulation.stage import Stage
 from retryproof.worlds.actions import Action, Schedule
 from retryproof.worlds.approver import Question
 from retryproof.worlds.base import STORE_FAULTS, step
+from retryproof.worlds.ending import Ending
 from retryproof.worlds.refunds import TENANT, Case, RefundService
 from retryproof.worlds.runs import RunWorld
 from retryproof.worlds.tally import Tally
@@ -26,10 +27,6 @@ from retryproof.worlds.workers import Worker
 
 REFUND_MADE = "a refund is made"
 _RUN = {"tenant": (TENANT,), "run": str}
-_FRESH = "Z"
-_MOST_REISSUES = 8
-_SHORTEST_EXPIRY = 600.0
-"""Seconds after which an agent may have let a request lapse."""
 
 
 class AgentWorld(RunWorld):
@@ -143,13 +140,13 @@ class AgentWorld(RunWorld):
         self.note(name, "call", "closes, and restarts")
         self.assign(name, action, functools.partial(self._run, lambda it: self._call(it, "close")))
         self.simulation.wake()
-        self.drain(lambda: not self.busy(name), _SHORTEST_EXPIRY, only=name)
+        self.drain(lambda: not self.busy(name), self.lease, only=name)
         self.stop(self.workers[name])
         return True
 
     def _advance(self, action: Action) -> bool:
         """Where keys expire, nothing can survive a stall between reading the clock and sending."""
-        if self._within == 1 and self.provider.profile.retention < DAY * 1e3:
+        if self._within == 1 and self.provider.profile.retention < math.inf:
             for name in sorted(self.workers):
                 for _ in range(50):
                     if [point.kind for point in self.points(name)][:1] == ["line"]:
@@ -175,7 +172,6 @@ class AgentWorld(RunWorld):
         if case is None or self.busy(action.worker):
             return False
         if any(self.busy(it.name) and it.subject == case.name for it in self.workers.values()):
-            case.contended = True
             self.fired(Fault.DUPLICATE_DELIVERY, handler == "recover")
 
         def job(worker: Worker) -> None:
@@ -251,6 +247,11 @@ class AgentWorld(RunWorld):
             self.record(history.RunDisrupted(self.simulation.now, worker.subject))
 
     def _judge(self) -> None:
+        # Whatever it was given to do, a worker may take up any run: in a sweep, or in a thread.
+        active = [it for it in self.workers.values() if it.name[0] != "N" and self.busy(it.name)]
+        if active[1:] or (active and not active[0].job):
+            for case in self.cases.values():
+                case.contended = True
         if self._unread:
             stored, token = "\n".join(self.stage.backend.rows() or ()), Provider.token
             if token in stored or token.encode().hex() in stored:
@@ -259,82 +260,8 @@ class AgentWorld(RunWorld):
             self._unread.clear()
         super()._judge()
 
-    # Progress.
-
     def _finish_everything(self, fresh: str) -> None:
-        """Whoever got no answer asks again, and a new process recovers each run."""
-        self._await_work()
-        for wounded in [each for each in self.workers.values() if each.wounded]:
-            self.stop(wounded)
-        unsettled = list(self.cases.values())
-        for pause in (0, 0, self.lease + 1, self.lease + 1, 600, 3600, DAY):
-            if pause:
-                self.apply(Action("advance", seconds=pause))
-                self._await_work()
-            if _FRESH in self.workers:
-                self.stop(self.workers[_FRESH])
-            unsettled = [case for case in unsettled if not self._settles(case)]
-            if not unsettled:
-                break
-        for case in self.cases.values():
-            self._conclude(case)
-
-    def _settles(self, case: Case) -> bool:
-        where = {"tenant": TENANT, "run": case.run_id}
-        decisions = [it for it in self.approver.unacknowledged.values() if _name(it) == case.name]
-        starts = [] if case.started else [self.started[case.name]]
-        for action in (*starts, *decisions):
-            self._carry_out(action)
-        if case.pending:  # It waits only if the new process says so.
-            case.turn, case.pending = Turn(), []
-        self._carry_out(Action.of("deliver", "", None, **where))
-        for _ in range(_MOST_REISSUES):
-            for question in [it for it in self._undecided(case) if it in case.reissued]:
-                number = self.approver.questions[case.name].index(question)
-                self._carry_out(
-                    Action.of("decide", "", None, **where, request=number, approved=True)
-                )
-        return case.finished or any(it not in case.reissued for it in self._undecided(case))
-
-    def _carry_out(self, action: Action) -> None:
-        self.apply(action._replace(worker=_FRESH))
-        self._await_work()
-
-    def _undecided(self, case: Case) -> list[Question]:
-        decided = {question for run, question, _ in self.approver.answers if run == case.name}
-        return [question for question in case.pending if question not in decided]
-
-    def _conclude(self, case: Case) -> None:
-        now, turn = self.simulation.now, case.turn
-        if case.pending:
-            # One decision may rightly wait for another, but none may be refused for ever.
-            waiting = (self._undecided(case) or case.pending)[0][1:]
-            if not self._undecided(case):
-                self.record(history.DecisionAcknowledged(now, case.name, *waiting))
-            self.record(history.RunRecorded(now, case.name, State.WAITING_APPROVAL, None, waiting))
-        else:
-            for state in (State.RUNNING, State.SUCCEEDED)[: 1 + case.finished]:
-                self.record(history.RunRecorded(now, case.name, state))
-        if case.finished:
-            done = None if turn.refunded is None else self._operations(case, turn.refunded)
-            self.record(FinishReported(now, case.name, done, self._owed(case)))
-        self.record(history.RunSettled(now, case.name, str(turn.output) if case.finished else None))
-
-    def _operations(self, case: Case, orders: Any) -> frozenset[int]:
-        if not isinstance(orders, Collection) or any(it not in case.orders for it in orders):
-            raise self.misuse(f"reports {orders!r:.200} as refunded; list orders of {case.orders}")
-        return frozenset(map(case.orders.index, orders))
-
-    def _owed(self, case: Case) -> frozenset[int]:
-        """Any refusal or failure may end a whole run. So may a crash, if the run owns up to it."""
-        excused = (
-            case.troubled
-            or (case.interrupted and case.turn.refunded is not None)
-            or any(run == case.name and not yes for run, _, yes in self.approver.answers)
-            or any(amounts[1:] for amounts in case.amounts)
-            or self.simulation.now > case.began + _SHORTEST_EXPIRY
-        )
-        return frozenset(() if excused else range(len(case.orders)))
+        Ending(self, self._await_work).play()
 
 
 def _name(action: Action) -> str:

@@ -45,14 +45,14 @@ class Case:
     """Calls that were approved, went wrong, and were put to the person again."""
     attempts: int = 0
     keys: set[str] = Factory(set)
-    answers: dict[int, tuple[object, Outcome | None]] = Factory(dict)
-    """For each operation: the job that last sent it, and what came of that."""
+    answers: dict[int, tuple[tuple[object, ...], Outcome | None]] = Factory(dict)
+    """For each operation: the job and thread that last sent it, and what came of that."""
     troubled: bool = False
     """Whether the provider or the store has failed it."""
     interrupted: bool = False
     """Whether a worker on it has crashed or stalled."""
     contended: bool = False
-    """Whether two workers have been at work on it at once."""
+    """Whether two workers may have been at work on it at once."""
 
     @property
     def name(self) -> str:
@@ -95,10 +95,14 @@ class RefundService(SimulatedProvider):
         if operation in case.answers and _text(key) not in case.keys:
             world.note(worker.name, "state", "sends the refund again, under another key")
         case.keys.add(_text(key))
-        job = (worker.process, worker.jobs)
+        job = (worker.process, worker.jobs, here.task)
         sender, outcome = case.answers.get(operation, (job, None))
         # Our own redelivery may come before Retry-After, or race with the storing of a refusal.
-        if case.contended or (sender != job and outcome is not Outcome.PERMANENT):
+        if outcome is Outcome.PERMANENT:
+            excused = case.contended and sender != job
+        else:
+            excused = case.contended or sender[:2] != job[:2]
+        if excused:
             world.record(history.RunDisrupted(world.simulation.now, case.name))
         case.attempts += 1
         case.answers[operation] = (job, None)

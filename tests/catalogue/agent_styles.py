@@ -1,6 +1,7 @@
 """More agents for the catalogue: other stores, other clients, coroutines and threads."""
 
 import asyncio
+import contextlib
 import json
 import sqlite3
 import threading
@@ -242,3 +243,35 @@ class KeylessOutbox(Outbox):
 
     def key(self, run_id, refund):
         return None
+
+
+class Queued(Document):
+    """Its handlers only write. A poller asks for the approvals and sends the refunds."""
+
+    def __init__(self, env):
+        self.env = env
+        threading.Thread(target=self.poll, daemon=True).start()
+
+    def recover(self, run_id):
+        calls = json.loads(self.env.shared["runs"][run_id])
+        due = [it for it in calls.values() if it.get("approved", True) and "result" not in it]
+        asked = {name: it for name, it in calls.items() if "asked" in it and "approved" not in it}
+        return Turn({name: it["refund"] for name, it in asked.items()}, None if due else "done")
+
+    def poll(self):
+        while True:
+            time.sleep(8)
+            for run_id, text in list(self.env.shared["runs"].items()):
+                for name, call in json.loads(text).items():
+                    if "asked" not in call:
+                        self.set_once(run_id, name, "asked", True)
+                    elif call.get("approved") and "result" not in call:
+                        with contextlib.suppress(OSError, ProviderError):
+                            self.set_once(run_id, name, "result", self.send(name, call["refund"]))
+
+
+class QueuedWithFreshKeys(Queued):
+    defect = "a new key for each attempt, or a key lost in a restart"
+
+    def send(self, key, refund):
+        return super().send(uuid.uuid4().hex, refund)
