@@ -43,6 +43,8 @@ class FromWorker(NamedTuple):
     holds: bool
     line: Place | None
     shared: list[Description]
+    problem: str = ""
+    """Why it cannot go on, if it cannot."""
 
 
 # Carried out in the worker's process.

@@ -57,13 +57,15 @@ class RealStage(Stage):
         return RealSimulation(self, explain=explain)
 
 
+def ask(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function in the process of the worker that is running."""
+    task = here.task
+    assert task and isinstance(task.simulation, RealSimulation)
+    return task.simulation.child_of(task).ask(function, *args, **kwargs)
+
+
 def _handle_on(adapter: type[Adapter]) -> type[Adapter]:
     """A class that declares what the adapter does, and is instantiated in another process."""
-
-    def ask(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        task = here.task
-        assert task and isinstance(task.simulation, RealSimulation)
-        return task.simulation.child_of(task).ask(function, *args, **kwargs)
 
     def new(cls: type, env: object) -> Any:
         assert here.task
@@ -199,6 +201,9 @@ class _Child(Peer):
         )
 
     def hear(self, news: messages.FromWorker) -> None:
+        if news.problem:
+            error = self._simulation.fatal = Inconclusive(news.problem)
+            raise error
         self._process.line = news.line
         self._connections.update(news)
         self._simulation.shared.adopt(news.shared)

@@ -3,13 +3,15 @@
 import functools
 import itertools
 from pathlib import Path
+from typing import Any
 
 from attrs import define, evolve
 
 from retryproof import worlds
 from retryproof.errors import Inconclusive, UsageError
 from retryproof.fixtures import regression
-from retryproof.real.processes import RealSimulation, RealStage
+from retryproof.real.processes import RealSimulation, RealStage, ask
+from retryproof.runner.runner import Runner
 from retryproof.search.findings import Counterexample, Finding
 from retryproof.search.subjects import Subject, adapter_of, target_of
 from retryproof.search.trial import confirm, play
@@ -53,7 +55,9 @@ def replay(path: Path, subject: Subject, postgres_dsn: str | None = None) -> Rea
             stage.notice_imports()
             simulated = play(make, saved.schedule, explain=True)
             with stage.real(target_of(subject), world.name):
-                real = play(make, saved.schedule, result.finding.tally, explain=True)
+                real = play(
+                    _with_real_runner(make), saved.schedule, result.finding.tally, explain=True
+                )
     except Inconclusive as reason:
         result.finding.doubt = str(reason)
         return result
@@ -63,8 +67,11 @@ def replay(path: Path, subject: Subject, postgres_dsn: str | None = None) -> Rea
     if not result.processes:
         result.finding.doubt = "the schedule ran none of the code in a process of its own"
     elif real.violations:
-        result.finding.counterexample = evolve(Counterexample.of(real), path=path)
         result.confirmed = real.violations[0].rule == saved.rule
+        if result.confirmed or not result.disagreement:
+            result.finding.counterexample = evolve(Counterexample.of(real), path=path)
+        else:  # It may come from the real replay's own limits, so it is no verdict on the code.
+            result.finding.doubt = f"only the real processes break {real.violations[0].rule}"
     elif simulated.violations:
         result.finding.doubt = "the simulation breaks a rule, and the real processes do not"
     else:
@@ -80,6 +87,18 @@ def _maker(subject: Subject, stage: RealStage, world: type[World]) -> MakeWorld:
     from retryproof.search.generate import maker
 
     return maker(subject, stage)
+
+
+def _with_real_runner(make: MakeWorld) -> MakeWorld:
+    """For a world that insists on the reference runner, whatever the adapter names."""
+
+    def make_real(*args: Any, **named: Any) -> World:
+        world = make(*args, **named)
+        if vars(world).get("runner") is Runner:
+            vars(world)["runner"] = functools.partial(ask, Runner)
+        return world
+
+    return make_real
 
 
 def _unfollowed(schedule: Schedule, followed: Schedule) -> str:

@@ -39,7 +39,9 @@ class SharedObjects:
             # The list grows as the loop finds new objects.
             self._described = [self._describe(each) for each in self._known]
         except (pickle.PicklingError, AttributeError, TypeError) as error:
-            raise Inconclusive(f"env.shared cannot pass between processes: {error}") from None
+            reason = Inconclusive(f"env.shared cannot pass between processes: {error}")
+            self._simulation.fatal = reason  # So that the code under test cannot swallow it.
+            raise reason from None
         return self._described
 
     def adopt(self, descriptions: list[Description]) -> None:

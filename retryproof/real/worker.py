@@ -26,6 +26,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from retryproof import worlds
 from retryproof.agents import Agent, Provider, sockets
 from retryproof.agents.interface import is_asynchronous
+from retryproof.errors import Inconclusive
 from retryproof.interface import Env
 from retryproof.model.faults import Fault
 from retryproof.real import messages
@@ -102,7 +103,10 @@ class _Scheduler(Peer):
         connections = self.store.connections
         changed = self._store_was != (self.store.changes, len(connections))
         holds = any(each.level for each in connections)
-        return messages.FromWorker(changed, holds, self.process.line, self._shared.describe())
+        try:
+            return messages.FromWorker(changed, holds, self.process.line, self._shared.describe())
+        except Inconclusive as reason:
+            return messages.FromWorker(changed, holds, None, [], str(reason))
 
     def hear(self, news: messages.ToWorker) -> None:
         simulation, known = self.simulation, self.simulation.processes
