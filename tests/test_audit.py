@@ -38,8 +38,6 @@ def test_an_audit_agrees_with_the_live_run(fixture, store, capsys):
     shown = json.loads(capsys.readouterr().out)["gates"] | {rules.OUTPUT: "not-applicable"}
     if fixture.stem in NEVER_ATTEMPTED:
         shown[rules.RETRY] = "not-applicable"
-    if fixture.stem == "same-key-different-payload":  # Its lookup's answer is in no span.
-        shown[rules.TERMINAL_STATE] = "inconclusive"
     assert audit("run.json", contract=fixture).gates == shown
     assert audit("run.json", contract=fixture, complete=True).gates == shown
     assert audit("run.json").gates == shown | {rules.TRAJECTORY: "not-applicable"}
@@ -50,6 +48,13 @@ def test_the_recorded_verdict_is_no_evidence():
     assert '"fail"' in verdict
     assert audit(saved([*spans, verdict.replace('"fail"', '"pass"')])).verdict == "fail"
     assert main(["audit", saved([verdict])]) == 2
+
+
+def test_the_runners_spans_state_its_policy_and_the_providers_advice():
+    text = "".join(batches("exhausted-retries"))
+    for stated, stricter in (('"doubleValue": 7.0', "70.0"), ('"doubleValue": 300.0', "1.0")):
+        changed = text.replace(stated, f'"doubleValue": {stricter}')
+        assert list(audit(saved(changed)).violations) == ["within_policy"]
 
 
 def test_a_contract_holds_runs_to_its_steps():

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from attrs import define, evolve, field
+from attrs import asdict, define, evolve, field
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, Tracer
 
@@ -164,8 +164,10 @@ class Runner:
 
     def reconcile(self, run: Run) -> Run | None:
         conclusive = time.time() > run.progress.quiet_after
-        with self.span(run, "reconcile"):
+        with self.span(run, "reconcile") as span:
             result = self.provider.lookup(run.tenant, self.key(run))
+            if result is not None or conclusive:
+                span.set_attribute("retryproof.lookup.found", result is not None)
         if result is not None:
             return self.complete(run, result)
         if not conclusive:
@@ -222,6 +224,9 @@ class Runner:
             span.set_attribute("http.response.status_code", reply.status)
             if reply.status >= 300:
                 span.set_attribute("error.type", str(reply.status))
+                span.set_attribute("retryproof.retry.after", reply.retry_after)
+                if reply.should_retry is not None:
+                    span.set_attribute("retryproof.retry.advised", reply.should_retry)
             else:
                 facts: dict[str, Any] = {
                     "retryproof.intent": call.tool,
@@ -231,7 +236,10 @@ class Runner:
             return reply
 
     def describe_attempt(self, run: Run, key: str) -> dict[str, Any]:
+        # The policy has a bearing only on retries.
+        policy = asdict(self.policy) if run.progress.attempts > 1 else {}
         return {
+            **{f"policy.{name}": value for name, value in policy.items()},
             "attempt.id": run.attempt_id,
             "attempt.number": run.progress.attempts,
             "retry.reason": run.progress.reason,

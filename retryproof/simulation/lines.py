@@ -3,6 +3,7 @@
 import functools
 import linecache
 import os
+import re
 import sys
 import threading
 from collections import defaultdict
@@ -12,6 +13,8 @@ from typing import Any
 from retryproof.simulation.scope import Scope
 from retryproof.simulation.sharing import may_share
 from retryproof.simulation.tasks import Task
+
+_SQL = re.compile(r"\s*(SELECT|INSERT|UPDATE|DELETE|WITH)\s", re.I)
 
 
 class Tracer:
@@ -39,6 +42,7 @@ class Tracer:
             arcs, previous = self.arcs[file], frame.f_lineno
             previous *= -1 if previous == code.co_firstlineno else 1  # An entry, or a resumption.
             preempt = self.preempt and file in stepped
+            relays = citing and not preempt and _is_handed_sql(frame)
 
             def on_line(frame: FrameType, event: str, argument: object) -> Any:
                 nonlocal previous
@@ -46,7 +50,8 @@ class Tracer:
                     line = frame.f_lineno
                     arcs.add((previous, line))
                     previous = line
-                    task.line = process.line = (file, line)
+                    if not relays:
+                        task.line = process.line = (file, line)
                     if preempt and not process.quiet and may_share(frame, stepped, process.given):
                         task.pause("line", _source(file, line), detail=line)
                         # Before 3.13 Python writes its copy of the locals back. Refresh it, or
@@ -54,13 +59,19 @@ class Tracer:
                         frame.f_locals  # noqa: B018
                 elif event == "return":
                     arcs.add((previous, -code.co_firstlineno))
-                    if (caller := frame.f_back) and caller.f_code.co_filename in files:
+                    caller = frame.f_back
+                    if caller and not relays and caller.f_code.co_filename in files:
                         task.line = (caller.f_code.co_filename, caller.f_lineno)
                 return on_line
 
             return on_line
 
         sys.settrace(on_call)
+
+
+def _is_handed_sql(frame: FrameType) -> bool:
+    """A helper that only passes a statement on. The line that wrote it is the one to cite."""
+    return any(type(value) is str and _SQL.match(value) for value in frame.f_locals.values())
 
 
 @functools.cache

@@ -21,7 +21,7 @@ from retryproof.runner import tracing
 from retryproof.runner.run import Call, Run
 from retryproof.runner.runner import SEND_WINDOW, Runner
 from retryproof.simulation.stage import Stage
-from retryproof.simulation.tasks import Process
+from retryproof.simulation.tasks import Process, here
 from retryproof.worlds import observer
 from retryproof.worlds.actions import Action, Schedule
 from retryproof.worlds.approver import Approver, Question
@@ -225,6 +225,8 @@ class RunWorld(World):
         name = f"{run.tenant}/{run.run_id}"
         answer = APPROVALS[self._approval(name, run.position)]
         self.approver.asked(name, Question(approval_id, run.position, run.payload_hash), answer)
+        if answer is not None and here.task:
+            self.note(here.task.process.name, "approval", "approved" if answer else "rejected")
         return answer
 
     def _span_ended(self, process: Process, span: ReadableSpan) -> None:

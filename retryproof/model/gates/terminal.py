@@ -13,7 +13,7 @@ class TerminalGate:
     results: tuple[str, ...] | None = None
     pending: tuple[int, str] | None = None
     effects: dict[int, list[str]] = Factory(dict)
-    asked: list[tuple[int, str]] = Factory(list)
+    asked: dict[tuple[int, str], None] = Factory(dict)
     attempts: list[int] = Factory(list)
     judged: bool = False
 
@@ -26,8 +26,8 @@ class TerminalGate:
             case history.EffectCommitted():
                 self.effects.setdefault(event.operation, []).append(event.result)
                 return self._compare()
-            case history.ApprovalRequested() if (event.operation, event.payload) not in self.asked:
-                self.asked.append((event.operation, event.payload))
+            case history.ApprovalRequested():
+                self.asked[event.operation, event.payload] = None
             case history.AttemptSent():
                 self.attempts.append(event.attempt_id)
             case history.RunSettled():
