@@ -43,10 +43,6 @@ class Overview:
     def gates(self) -> dict[str, dict[str, str]]:
         """By gate, and then by subject. A fixture that is run alone shows its own results."""
         table = summary.gates_by_subject(self.findings)
-        for finding in self.failures:  # It stopped there, which leaves its other gates open.
-            for gate in +finding.tally.gates:
-                if table[finding.subject].get(gate) == "not-applicable":
-                    table[finding.subject][gate] = "inconclusive"
         if "fixture_id" in self.report:
             table = dict.fromkeys(table, self.report["gates"])
         names = dict.fromkeys(gate for gates in table.values() for gate in gates)

@@ -23,11 +23,11 @@ def gates_by_subject(findings: Iterable[Finding]) -> dict[str, dict[str, str]]:
     verdicts: dict[str, dict[str, list[str]]] = {}
     for finding in findings:
         gates = verdicts.setdefault(finding.subject, {gate: [] for gate in rules.GATES})
+        judged = +finding.tally.gates or (rules.GATES if finding.doubt else ())
+        for gate in judged:  # A search stops at a failure, which leaves its other gates open.
+            gates[gate].append("pass" if finding.verdict == "pass" else "inconclusive")
         if finding.counterexample:
             gates.setdefault(finding.counterexample.gate, []).append("fail")
-            continue
-        for gate in +finding.tally.gates or (rules.GATES if finding.doubt else ()):
-            gates[gate].append(finding.verdict)
     return {
         subject: {gate: overall(found) for gate, found in gates.items()}
         for subject, gates in sorted(verdicts.items())

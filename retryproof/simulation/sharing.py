@@ -73,7 +73,7 @@ def _member(owner: Any, name: str) -> object:
 
 
 def _is_private(value: Any, followed: Container[str]) -> bool:
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _IMMUTABLE:
         return True
     if kind is FunctionType:
@@ -91,7 +91,7 @@ def _is_private(value: Any, followed: Container[str]) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _frozen_fields(kind: type) -> list[str]:
+def _frozen_fields(kind: Any) -> list[str]:
     if getattr(vars(kind).get("__dataclass_params__"), "frozen", False):
         return list(vars(kind)["__dataclass_fields__"])
     return list(attrs.fields_dict(kind)) if kind.__setattr__ is _Frozen.__setattr__ else []

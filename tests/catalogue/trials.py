@@ -10,7 +10,7 @@ from retryproof.search.settings import Settings
 
 from . import stores
 
-MODULES = ("stores", "runs")
+MODULES = ("stores", "runs", "plans")
 
 
 def defects():
