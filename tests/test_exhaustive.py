@@ -64,6 +64,7 @@ CRASH = Bounds(fault_kinds=["crash"])
     ("adapter", "bounds"),
     [
         (sqlite.SqliteClaim, Bounds()),
+        (sqlite.SqliteClaim, Bounds(workers=3, faults=0)),
         (sqlite.SqliteReleasesOnTimeout, Bounds()),
         (sqlite.SqliteReadThenWrite, Bounds(faults=0, payloads=2)),
         (sqlite.SqliteTransaction, Bounds(faults=0)),

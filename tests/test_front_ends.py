@@ -71,7 +71,7 @@ def test_json_stays_json_when_the_adapter_prints(command, tmp_path):
 
 
 def test_a_failure_under_xdist_is_saved_once_then_replayed_then_fixed(pytester):
-    test = "from refunds import Refunds\nimport retryproof\ntest_it = retryproof.certification(Refunds)"
+    test = "import refunds, retryproof\ntest_it = retryproof.certification(refunds.Refunds)"
     pytester.makepyfile(**{"chaos/refunds": RACY, "chaos/test_it": test})
     result = pytester.runpytest_subprocess("-n2", "chaos", *QUICK, "--chaos-seed", "5")
     result.assert_outcomes(failed=2)
