@@ -304,6 +304,47 @@ class ReportsFailureUnchecked(Reconciling):
         return Turn(output="done", refunded=refunded)
 
 
+class Leased(Ledger):
+    """The provider never deduplicates. So one worker sends, once a lease, and looks first."""
+
+    provider, lease = "none", 100
+
+    @classmethod
+    def setup(cls, env):
+        super().setup(env)
+        sqlite3.connect(env.dsn).execute("CREATE TABLE claims (key PRIMARY KEY, since)")
+
+    def send(self, run_id, refund):
+        key, now = self.key(run_id, refund), time.time()
+        claim = (
+            "INSERT INTO claims VALUES (?, ?) ON CONFLICT DO UPDATE SET since = ? WHERE since < ?"
+        )
+        if not self.db.execute(claim, (key, now, now, now - self.lease)).rowcount:
+            raise RuntimeError("another worker has the refund")
+        if self.env.provider.lookup(key):
+            return "refunded"
+        self.check_claim(now)
+        try:
+            self.attempt(run_id, refund)
+        except ProviderError as error:
+            if error.retryable:
+                raise
+            return "failed"
+        return "refunded"
+
+    def check_claim(self, since):
+        if time.time() > since + 30:
+            raise RuntimeError("a request could land after the lease")
+
+
+class ShortLease(Leased):
+    defect = "a lease shorter than declared"
+
+    def send(self, run_id, refund):
+        self.lease = 0
+        return super().send(run_id, refund)
+
+
 class Traced(Ledger):
     """The root span's context is stored before the run. Only the root that was stored ends."""
 
