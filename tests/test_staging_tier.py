@@ -20,7 +20,7 @@ ROOT = Path(__file__).parent.parent
 
 @pytest.mark.parametrize("backend", list(staging.PAIRS))
 def test_a_built_in_store_comes_through(backend):
-    report = run_staging(backend, operations=150, kills=10, restarts=1, seed=1)
+    report = run_staging(staging.PAIRS[backend][0], operations=150, kills=10, restarts=1, seed=1)
     assert report.verdict == "pass", str(report)
     assert (report.operations, report.kills) == (150, 10)
     assert report.restarts == (backend == "postgres")

@@ -1,4 +1,4 @@
-"""Stores that go wrong when they are killed, for the staging tier."""
+"""Stores that go wrong under kills and errors, for the staging tier."""
 
 from retryproof.adapters.postgres import PostgresStore
 from retryproof.adapters.sqlite import SQLiteStore
