@@ -158,8 +158,12 @@ class _Scheduler(Peer):
     async def await_remote(self, coroutine: Remote) -> Any:
         """A thread waits for the world's coroutine, so that the loop runs on meanwhile."""
         outcome = SimpleNamespace(done=False, value=None, error=None)
+        assert here.task
+        line = here.task.where
 
         def wait() -> None:
+            assert here.task
+            here.task.line = line
             try:
                 outcome.value = coroutine.run()
             except BaseException as error:
