@@ -77,7 +77,12 @@ class _AgentStories(RunMachine):
             scale = min(1.0, 12 / _longest_jobs.get(world.stage, 8))
             scaled = {it: rate * (it == "request" or scale) for it, rate in rates.items()}
             super().drive(names, scaled, most)
-        elif names and world.apply(Action("finish", names[0])):
+        elif names:
+            # An agent makes few requests, so a fault that has yet to fire is not left to luck.
+            unfired = [it for it in world.provider.profile.faults if not world.tally.faults[it]]
+            if unfired and self.chance(0.5):
+                self.send_request(names[0], unfired[0])
+            world.apply(Action("finish", names[0]))
             longest = min(world.moves - before, _LOOKAHEAD // 4)
             _longest_jobs[world.stage] = max(_longest_jobs.get(world.stage, 0), longest)
         told = self.case.pending or self.case.finished or not self.case.started
@@ -144,8 +149,14 @@ class AgentMachine(_AgentStories):
         tally.faults.update(dict.fromkeys(sorted({*faults, Fault.DUPLICATE_DELIVERY}), 0))
 
     def start_run(self) -> str:
-        name = self.request(self.new_calls(self.random.choice((1, 1, 2))))
-        return self.approve(name) if self.chance(0.85) else name
+        """Mostly up to the approval of its last refund, so that the faults strike there."""
+        calls = self.new_calls(self.random.choice((1, 1, 2)))
+        name = self.request(calls)
+        while len(self.questions) < len(calls) and self.chance(0.85):
+            asked, name = len(self.questions), self.approve(name)
+            if len(self.questions) == asked:
+                break
+        return name
 
     @story
     def worker_dies_near_the_effect(self) -> None:
