@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from retryproof.interface import KeyConflict as KeyConflict
     from retryproof.interface import OutcomeUnknown as OutcomeUnknown
     from retryproof.interface import RunRecord as RunRecord
+    from retryproof.interface import StepRecord as StepRecord
+    from retryproof.real.staging.testing import staging_test as staging_test
     from retryproof.search.scenarios import Bounds as Bounds
     from retryproof.testing import certification as certification
     from retryproof.testing import fixture_tests as fixture_tests
@@ -36,6 +38,7 @@ _HOMES = {
     "OutcomeUnknown": "interface",
     "ProviderError": "agents",
     "RunRecord": "interface",
+    "StepRecord": "interface",
     "Turn": "agents",
     "UsageError": "errors",
     "certification": "testing",
@@ -43,6 +46,7 @@ _HOMES = {
     "fixture_tests": "testing",
     "replay": "api",
     "run_fixture": "api",
+    "staging_test": "real.staging.testing",
 }
 __all__ = list(_HOMES)
 

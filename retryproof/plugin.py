@@ -33,6 +33,7 @@ def pytest_configure(config: pytest.Config) -> None:
     chosen = getattr(config, "workerinput", {}).get("chaos_seed", config.getoption("chaos_seed"))
     config.stash[SEED] = int.from_bytes(os.urandom(4)) % 1_000_000 if chosen is None else chosen
     config.addinivalue_line("markers", "chaos: a test that retryproof made")
+    config.addinivalue_line("markers", "staging: real processes and kills; select with -m staging")
     config.pluginmanager.register(_Summary(config))
 
 
@@ -51,10 +52,20 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    # The staging tier takes real time. Other people's tests may use the same word as a marker.
+    if "staging" not in config.getoption("markexpr"):
+        staged = (item for item in items if item.get_closest_marker("staging"))
+        deselect(config, items, {item for item in staged if item.get_closest_marker("chaos")})
     if shard := config.getoption("chaos_shard"):
         from retryproof.testing import keep_shard
 
         keep_shard(config, items, shard)
+
+
+def deselect(config: pytest.Config, items: list[pytest.Item], unwanted: set[pytest.Item]) -> None:
+    if unwanted:
+        config.hook.pytest_deselected(items=list(unwanted))
+        items[:] = [item for item in items if item not in unwanted]
 
 
 @pytest.hookimpl(wrapper=True)

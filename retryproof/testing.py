@@ -11,7 +11,7 @@ from attrs import evolve
 from retryproof import api
 from retryproof.errors import Unavailable, UsageError, unknown
 from retryproof.fixtures.document import SUFFIXES
-from retryproof.plugin import OUTCOME, SEED
+from retryproof.plugin import OUTCOME, SEED, deselect
 from retryproof.report.summary import explain
 from retryproof.search.findings import Finding
 from retryproof.search.parts import Part, parts_of
@@ -104,8 +104,7 @@ def keep_shard(config: pytest.Config, items: list[pytest.Item], text: str) -> No
         raise pytest.UsageError(f"--chaos-shard: {error}") from None
     ours = [item for item in items if item.get_closest_marker("chaos")]
     others = {item for number, item in enumerate(ours) if number % shards != mine - 1}
-    config.hook.pytest_deselected(items=list(others))
-    items[:] = [item for item in items if item not in others]
+    deselect(config, items, others)
 
 
 class RegressionFile(pytest.File):

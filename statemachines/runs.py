@@ -75,16 +75,17 @@ class RunMachine(Machine):
     @story
     def worker_stalls(self) -> None:
         """It comes back to life while another is taking its run over."""
-        name = self.start_run()
-        self.take_steps(name, 60, until="request")
-        if self.chance(0.7):
-            self.take_step(name, {"request": 0.3})
-            self.take_steps(name, self.random.randrange(3))
-        self.pass_time(self.world.lease + 1)
-        others = self.take_up(1, name)
-        self.drive(others, most=self.some_steps() // 2)
-        self.interleave([name])
-        self.drive([name, *others], STORMY if self.chance(0.3) else CALM)
+        for steps in (self.some_steps() // 8 + 1, self.some_steps() // 3 + 2):
+            name = self.start_run()
+            self.take_steps(name, 60, until="request")
+            if self.chance(0.8):
+                self.take_step(name, {"request": 0.2})
+                self.take_steps(name, self.random.choice((0, 0, 0, 1, 2)))
+            self.pass_time(self.world.lease + 1)
+            others = self.take_up(1, name)
+            self.drive(others, most=steps)
+            self.interleave([name])
+            self.drive([name, *others], STORMY if self.chance(0.3) else CALM)
 
     @story
     def run_is_delivered_twice(self) -> None:

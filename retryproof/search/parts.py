@@ -15,18 +15,18 @@ from retryproof.model.faults import Fault
 from retryproof.search import nearby, scenarios
 from retryproof.search.exhaustive import explore
 from retryproof.search.findings import Counterexample, Finding
+from retryproof.search.first_use import first_use
 from retryproof.search.scenarios import Bounds, Scenario
 from retryproof.search.settings import Settings
 from retryproof.search.shrink import shrink
 from retryproof.search.subjects import Subject, adapter_of, target_of
-from retryproof.search.trial import Failure, failure_of, play
+from retryproof.search.trial import Failure, play
 from retryproof.simulation.scope import AGENT_FRAMEWORKS
 from retryproof.simulation.stage import Stage
-from retryproof.worlds.actions import Action
-from retryproof.worlds.base import MakeWorld, World
-from retryproof.worlds.keys import KeyWorld
+from retryproof.worlds.base import STORE_FAULTS, MakeWorld
 
-_FIRST_CALL = Action.of("call", "A", key="k", payload={"amount": 1})
+_STORE_TRIALS = Bounds(fault_kinds=(Fault.CRASH, *STORE_FAULTS, Fault.RESPONSE_LOST))
+"""By default the run search leaves out faults that try only the runner."""
 _FRAMEWORK_SHARE = 0.4
 """Of the examples: one through a framework costs about ten times as much."""
 _Search = Callable[[Stage, MakeWorld, Settings, Finding], Failure | None]
@@ -49,19 +49,20 @@ def parts_of(subject: Subject, bounds: Bounds | None = None) -> list[Part]:
     if issubclass(adapter, Agent):
         return _parts_of_agent(adapter, bounds)
     deepest = "approvals" if implements(adapter, "approvals") else "runs"
-    exhaustive = functools.partial(_explore, bounds or Bounds())
     parts = [
-        Part("keys-exhaustive", "keys", "keys", exhaustive),
+        Part("keys-exhaustive", "keys", "keys", functools.partial(_explore, bounds or Bounds())),
         Part("keys", "keys", "keys", functools.partial(_generate, "KeyMachine")),
         Part("tenants", "tenants", "keys", functools.partial(_generate, "TenantMachine")),
         Part("runs", "runs", "runs", functools.partial(_generate, "RunMachine")),
         Part("approvals", "approvals", "runs", functools.partial(_generate, "ApprovalMachine")),
-        Part("runs-exhaustive", deepest, "runs", exhaustive),
+        Part(
+            "runs-exhaustive", deepest, "runs", functools.partial(_explore, bounds or _STORE_TRIALS)
+        ),
         Part("everything", "approvals", "runs", functools.partial(_generate, "EverythingMachine")),
         Part("plans", "steps", "plans", functools.partial(_generate, "PlanMachine")),
     ]
     applicable = [part for part in parts if part.facet == "keys" or implements(adapter, part.facet)]
-    return [part for part in applicable if bounds is None or part.search is exhaustive]
+    return [part for part in applicable if bounds is None or part.name.endswith("exhaustive")]
 
 
 def _parts_of_agent(agent: type[Agent], bounds: Bounds | None) -> list[Part]:
@@ -82,10 +83,7 @@ def check(subject: Subject, part: Part, settings: Settings) -> Finding:
     try:
         with _stage(subject, part.world, settings) as (stage, make):
             finding.version, stage.tracer.measuring = stage.backend.version, True
-            failure = _probe(stage) if part.world == "keys" else None
-            if part.world == "agents":
-                _warm_up(stage)
-            failure = failure or part.search(stage, make, settings, finding)
+            failure = first_use(stage, part.world) or part.search(stage, make, settings, finding)
             own, stage.tracer.measuring = stage.scope.own_files, False
             finding.arcs = {file: arcs for file, arcs in stage.tracer.arcs.items() if file in own}
             finding.libraries = stage.scope.libraries()
@@ -115,35 +113,6 @@ def explain(make: MakeWorld, failure: Failure) -> Counterexample:
     world = play(make, shrunk.schedule, explain=True)
     repeats, world.violations = bool(world.violations), world.violations or [shrunk.violation]
     return evolve(Counterexample.of(world), found_steps=failure.steps, repeats=repeats)
-
-
-def _probe(stage: Stage) -> Failure | None:
-    """One call that meets no fault. What goes wrong here is no race, and is worded as such."""
-
-    def make(*args: object, **named: object) -> World:
-        world = KeyWorld(stage, *args, **named)  # type: ignore[arg-type]
-        world.probing = True
-        return world
-
-    touches = stage.backend.touches
-    failure = failure_of(play(make, [_FIRST_CALL]))
-    stage.notice_imports()
-    if not failure and not stage.backend.preempts_lines and stage.backend.touches == touches:
-        # Its next example would fail for a reason that says nothing, or it would meet no fault.
-        failure = failure_of(play(make, [_FIRST_CALL, _FIRST_CALL._replace(worker="B")]))
-        if not failure:
-            raise Inconclusive("no statement reached the store at env.dsn, so none can be stepped")
-    return failure
-
-
-def _warm_up(stage: Stage) -> None:
-    """Frameworks import and build much on first use, which no later example would repeat."""
-    run = {"tenant": "acme", "run": "run-0"}
-    calls = [{"order": "order-0", "amount": 1250}]
-    start = Action.of("start", "A", None, **run, together=False, calls=calls)
-    approve = Action.of("decide", "A", None, **run, request=0, approved=True)
-    play(functools.partial(worlds.named("agents"), stage), [start, Action("finish", "A"), approve])
-    stage.notice_imports()
 
 
 def _generate(

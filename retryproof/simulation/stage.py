@@ -84,6 +84,10 @@ class Stage:
             self._time = wall_time
             self._clock.move_to(wall_time)
 
+    def globals_changed(self) -> bool:
+        """Whether the process that is running has changed any module-level state."""
+        return bool(self._isolation and self._isolation.changed())
+
     def notice_imports(self) -> None:
         """Bring in modules that the code under test has imported since the stage opened."""
         if len(sys.modules) != self._modules_seen and self._isolation:

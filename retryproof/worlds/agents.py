@@ -73,14 +73,6 @@ class AgentWorld(RunWorld):
         self.tally.situations[REFUND_MADE] += isinstance(event, history.EffectCommitted)
         super().record(event)
 
-    def stop(self, worker: Worker) -> None:
-        # SQLite keeps a closed connection's transaction open while a frozen thread has a cursor.
-        for connection in list(getattr(self.stage.backend, "connections", ())):
-            if connection.process is worker.process:
-                connection.drop(keep=True)
-                connection.drop(keep=connection.inherited)
-        super().stop(worker)
-
     # Actions.
 
     def _start(self, action: Action) -> bool:

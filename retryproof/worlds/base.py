@@ -45,7 +45,7 @@ class World(ABC):
         self.stage = stage
         self.simulation = stage.simulation(explain=explain)
         self.simulation.on_commit = self._committed
-        self.simulation.on_lock_timeout = self._lock_timed_out
+        self.simulation.on_lock_timeout = self._timed_out
         self.tally = tally or Tally()
         self.tally.examples += 1
         self.workers: dict[str, Worker] = {}
@@ -266,6 +266,11 @@ class World(ABC):
             held = any(it.job and it.process.points for it in self.workers.values())
             self.fired(Fault.PAUSE_PAST_LEASE, held)
         self.simulation.advance(action.seconds)
+        for worker in self.workers.values():
+            # Its own timeout may now cut off a request that is being held back, or kept waiting.
+            held_back = worker.process.points or worker.process.timers
+            if held_back and worker.task.deadline <= self.simulation.now:
+                self._timed_out(worker.process)
         self.note("", "time", "")
         self._time_passed()
         return True
@@ -291,7 +296,7 @@ class World(ABC):
             for name in sorted(self.stage.backend.committed_effects() & self._uncommitted.keys()):
                 self._uncommitted.pop(name)()
 
-    def _lock_timed_out(self, process: Process) -> None:
+    def _timed_out(self, process: Process) -> None:
         if process.name in self.workers and not self.settling:
             self._interrupted(self.workers[process.name], Fault.PAUSE_PAST_LEASE)
 

@@ -81,7 +81,7 @@ class WatchedStore:
         if self._worker.loop or process.tasks[1:] or world.provider.profile.name == "store":
             return
         own = world.stage.backend.own_state(self._adapter)
-        if own is not None and not world.stage._isolation.changed():  # type: ignore[union-attr]
+        if own is not None and not world.stage.globals_changed():
             process.digest = hash((before, repr(value), own, world.simulation.now))
             process.blind, process.last_saw = True, None
 

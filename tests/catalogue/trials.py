@@ -10,7 +10,7 @@ from retryproof.search.settings import Settings
 
 from . import stores
 
-MODULES = ("stores", "runs", "plans")
+MODULES = ("stores", "runs", "plans", "agents")
 
 
 def defects():

@@ -14,6 +14,7 @@ from retryproof.search.subjects import Subject
 def staging_test(subject: Subject | str, **options: Any) -> Callable[..., None]:
     """A test marked `staging`. Give it a name that begins with `test_`."""
 
+    @pytest.mark.chaos
     @pytest.mark.staging
     def test(request: pytest.FixtureRequest) -> None:
         try:

@@ -5,6 +5,7 @@ A statement that finds the file locked waits on the virtual clock, unless SQLite
 """
 
 import _sqlite3
+import contextlib
 import functools
 import itertools
 import os
@@ -164,9 +165,10 @@ class Connection(sqlite3.Connection):
         """End the transaction at once, with no step, and close unless told to `keep`."""
         self.level, self.process = "", None
         self._backend.changes += 1
-        if keep:
+        # Closing alone would keep the locks for as long as a frozen thread has a cursor.
+        with contextlib.suppress(sqlite3.ProgrammingError):
             super().rollback()
-        else:
+        if not keep:
             self._backend.connections.discard(self)
             super().close()
 
