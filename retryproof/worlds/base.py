@@ -245,7 +245,8 @@ class World(ABC):
             self.fired(action.fault)
             self._interrupted(worker, action.fault)
         if not self.settling:
-            for fault in point.faults:
+            # Which of a provider's faults must fire is for each machine to say.
+            for fault in point.faults if point.kind != "request" else ():
                 self.tally.faults.setdefault(fault, 0)
             if self.simulation.watching:
                 worker.passed[point.text, point.where] += 1
