@@ -39,6 +39,7 @@ def similar_keys(key: str) -> list[str]:
         unicodedata.normalize("NFD", key),
         key.replace("é", "e").replace("💶", "💷"),
         key.replace("-", "_"),
+        key.replace("/", "_").replace(":", "_").replace(" ", "_"),
         "0" + key,
         key + ".0",
     ]
@@ -53,7 +54,7 @@ def new_payload(random: Random) -> dict[str, Any]:
     if style < 0.75:
         payload["note"] = random.choice(_TEXTS)
     if style < 0.5:
-        payload["to"] = {"name": "Ada", "id": 23, "tags": ["a", "b"], "vip": False}
+        payload["to"] = {"name": "Ada", "id": 23, "tags": ["a", "b"], "vip": False, "gifts": []}
         payload["items"] = [{"sku": "s", "price": 2.5}, None]
     return payload
 
@@ -75,7 +76,13 @@ def changed(random: Random, payload: dict[str, Any]) -> dict[str, Any]:
         return result
     owner, name = random.choice(places[:1] if random.random() < 0.3 else places)
     value = owner[name]
-    if isinstance(value, bool):
+    if isinstance(owner, dict) and random.random() < 0.1:
+        owner[f"{name}2"] = owner.pop(name)
+    elif isinstance(value, str) and "💶" in value and random.random() < 0.5:
+        owner[name] = value.replace("💶", "💷")
+    elif isinstance(value, float) and random.random() < 0.5:
+        owner[name] = value + 2**-10
+    elif isinstance(value, bool):
         owner[name] = not value
     elif isinstance(value, str):
         owner[name] = random.choice([it for it in (value.swapcase(), value + " ") if it != value])

@@ -92,6 +92,39 @@ class KeyMachine(Machine):
             self.interleave([latecomer])
 
     @story
+    def former_owner_returns(self) -> None:
+        """A call outlives its lease and then ends, while its successor is still at work."""
+        operation = self.new_operation()
+        self.take_steps(owner := self.call(operation), 60, until="effect")
+        self.pass_time((self.world.lease or self.random.choice(_LONG_WAITS)) + 2 * TOLERANCE)
+        successor = self.call(operation, self.free_worker(owner))
+        self.take_steps(successor, 60, until="effect")
+        if self.chance(0.7):
+            self.strike(owner)
+        self.interleave([owner])
+        self.interleave([self.call(operation, self.free_worker(successor))])
+        self.interleave([successor])
+
+    @story
+    def waiter_gives_up(self) -> None:
+        """A second call waits for as long as it will, and the owner goes on within its lease."""
+        operation = self.new_operation()
+        self.take_steps(owner := self.call(operation), 60, until="effect")
+        waiter = self.call(operation, self.free_worker(owner))
+        self.world.apply(Action("finish", waiter, seconds=0.8 * (self.world.lease or 150)))
+        self.interleave([owner, waiter])
+
+    @story
+    def every_attempt_fails(self) -> None:
+        """However many attempts have failed, the next may succeed."""
+        operation, crashing = self.new_operation(), self.chance(0.5)
+        for _ in range(self.random.choice((3, 6))):
+            self.take_steps(name := self.call(operation), 60, until="effect")
+            (self.crash if crashing else self.strike)(name)
+            self.interleave([name])
+            self.pass_time((self.world.lease or 0) + 2 * TOLERANCE)
+
+    @story
     def each_step_fails(self) -> None:
         """One call after another, each struck a step later than the last, and then retried."""
         first, crashing = self.random.randrange(3), self.chance(0.4)

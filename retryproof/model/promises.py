@@ -95,7 +95,11 @@ class PromiseChecker:
             if other.payload != effect.payload and not may_release:
                 return Violation("one_payload", "one key made effects with two payloads")
             if not self._may_repeat(other, result, effect):
-                return Violation("one_effect", f"one operation made {len(rivals) + 1} effects")
+                message = f"one operation made {len(rivals) + 1} effects"
+                age = effect.time - self.calls[other.call].started
+                if self.ttl < math.inf and age > self.ttl / 4:
+                    message += f", {age:g} s into a TTL of {self.ttl:g} s"
+                return Violation("one_effect", message)
         return None
 
     def _may_repeat(self, first: _Effect, result: str, second: _Effect) -> bool:

@@ -72,6 +72,8 @@ def describe_search(finding: Finding) -> str:
     ]
     limits = " ".join(f"{name}={_plain(bounds[name])}" for name in named)
     ending = "exhausted" if search["exhausted"] else "stopped"
+    if search["switches"] is not None:
+        ending = f"exhausted up to {search['switches']} switches"
     size = f"{search['states']:,} states, {search['executions']:,} executions"
     return f"{finding.part}: {limits} {ending}; {size}, {search['peak_megabytes']} MB"
 

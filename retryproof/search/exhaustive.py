@@ -33,6 +33,8 @@ class Result:
     exhausted: bool = False
     completed: str = ""
     """For a search that was cut short, the bound that it did complete."""
+    switches: int | None = None
+    """The bound on switches that was exhausted, if the search could not afford to have none."""
     states: int = 0
     executions: int = 0
     peak_megabytes: int = 0
@@ -68,7 +70,7 @@ def explore(
     while True:
         with closing(Transitions(make, tally, reused, reduce=reduce)) as transitions:
             search = _Search(transitions, scenario, reduce, endings)
-            trail = search.run(progress)
+            trail = search.run(tally, progress)
             tally.gates.update(transitions.gates())
         result = search.result
         result.states, result.executions = len(search.seen), transitions.executions
@@ -110,15 +112,19 @@ class _Search:
         self._fuses = reduce and not timed and not scenario.bounds.clock_jumps
         self._frontier: SortedDict[tuple[int, int], list[tuple[Trail, int, _Move]]] = SortedDict()
 
-    def run(self, progress: Callable[[str], None]) -> Trail | None:
+    def run(self, tally: Tally, progress: Callable[[str], None]) -> Trail | None:
         """The trail to the first violation, if there is one."""
         transitions, bounds, seen = self._transitions, self._bounds, self.seen
         self._expand(Trail(transitions.start), 0, _Used(), "A", 0, only_last=False)
         while self._frontier:
-            (faults, switches), entries = self._frontier.peekitem(0)
+            cost, entries = self._frontier.peekitem(0)
+            faults, switches = self._ordered(*cost)
             while entries:
                 if transitions.executions > bounds.max_executions or len(seen) > bounds.max_states:
                     self.result.completed = _completed(faults, switches)
+                    return None
+                if switches and 0 < self._scenario.affordable_steps < tally.steps:
+                    self.result.switches = switches - 1
                     return None
                 parent, checker, (action, actor, used) = entries.pop()
                 if not (followed := transitions.follow(parent, action, actor)):
@@ -139,9 +145,13 @@ class _Search:
                     self._visit(trail, verdict, used, switches, fused=fused)
                     if not len(seen) % 256:
                         progress(f"{len(seen):,} states, {transitions.executions:,} executions")
-            del self._frontier[faults, switches]
+            del self._frontier[cost]
         self.result.exhausted = True
         return None
+
+    def _ordered(self, one: int, other: int) -> tuple[int, int]:
+        """Faults and switches as a cost, or the reverse."""
+        return (other, one) if self._scenario.affordable_steps else (one, other)
 
     def _visit(self, trail: Trail, checker: int, used: _Used, switches: int, fused: bool) -> None:
         assert trail.action
@@ -165,9 +175,9 @@ class _Search:
             action, _, after = move
             if only_last and last and action.worker != last:
                 continue
-            switch = bool(last and action.worker) and action.worker != last
+            switch = bool(action.branch or (last and action.worker and action.worker != last))
             if switches + switch <= most or action is _SETTLE:
-                cost = (after.faults + after.jumps, switches + switch)
+                cost = self._ordered(after.faults + after.jumps, switches + switch)
                 if cost not in frontier:
                     frontier[cost] = []
                 frontier[cost].append((trail, checker, move))

@@ -27,6 +27,8 @@ from retryproof.worlds.base import STORE_FAULTS, MakeWorld
 
 _STORE_TRIALS = Bounds(fault_kinds=(Fault.CRASH, *STORE_FAULTS, Fault.RESPONSE_LOST))
 """By default the run search leaves out faults that try only the runner."""
+_AFFORDABLE_STEPS = {"keys": 25_000, "runs": 80_000}
+"""For the default search. Threads and pollers, stepped by line, have schedules without end."""
 _FRAMEWORK_SHARE = 0.4
 """Of the examples: one through a framework costs about ten times as much."""
 _Search = Callable[[Stage, MakeWorld, Settings, Finding], Failure | None]
@@ -49,15 +51,14 @@ def parts_of(subject: Subject, bounds: Bounds | None = None) -> list[Part]:
     if issubclass(adapter, Agent):
         return _parts_of_agent(adapter, bounds)
     deepest = "approvals" if implements(adapter, "approvals") else "runs"
+    exhaustive = functools.partial(_explore, bounds)
     parts = [
-        Part("keys-exhaustive", "keys", "keys", functools.partial(_explore, bounds or Bounds())),
+        Part("keys-exhaustive", "keys", "keys", exhaustive),
         Part("keys", "keys", "keys", functools.partial(_generate, "KeyMachine")),
         Part("tenants", "tenants", "keys", functools.partial(_generate, "TenantMachine")),
         Part("runs", "runs", "runs", functools.partial(_generate, "RunMachine")),
         Part("approvals", "approvals", "runs", functools.partial(_generate, "ApprovalMachine")),
-        Part(
-            "runs-exhaustive", deepest, "runs", functools.partial(_explore, bounds or _STORE_TRIALS)
-        ),
+        Part("runs-exhaustive", deepest, "runs", exhaustive),
         Part("everything", "approvals", "runs", functools.partial(_generate, "EverythingMachine")),
         Part("plans", "steps", "plans", functools.partial(_generate, "PlanMachine")),
     ]
@@ -83,10 +84,14 @@ def check(subject: Subject, part: Part, settings: Settings) -> Finding:
     try:
         with _stage(subject, part.world, settings) as (stage, make):
             finding.version, stage.tracer.measuring = stage.backend.version, True
-            failure = first_use(stage, part.world) or part.search(stage, make, settings, finding)
-            own, stage.tracer.measuring = stage.scope.own_files, False
-            finding.arcs = {file: arcs for file, arcs in stage.tracer.arcs.items() if file in own}
-            finding.libraries = stage.scope.libraries()
+            try:
+                failure = first_use(stage, part.world) or part.search(
+                    stage, make, settings, finding
+                )
+            finally:
+                own, stage.tracer.measuring = stage.scope.own_files, False
+                finding.arcs = {file: it for file, it in stage.tracer.arcs.items() if file in own}
+                finding.libraries = stage.scope.libraries()
             if failure:
                 settings.progress("shrinking")
                 finding.counterexample = explain(make, failure)
@@ -132,12 +137,15 @@ def _generate(
 
 
 def _explore(
-    bounds: Bounds, stage: Stage, make: MakeWorld, settings: Settings, finding: Finding
+    bounds: Bounds | None, stage: Stage, make: MakeWorld, settings: Settings, finding: Finding
 ) -> Failure | None:
-    if finding.facet == "keys":
-        scenario = scenarios.one_key(stage.adapter, bounds)
+    if finding.world == "keys":
+        scenario = scenarios.one_key(stage.adapter, bounds or Bounds())
     else:
-        scenario = scenarios.one_run(stage.adapter, bounds, worlds.named("runs").lease or 0)
+        lease = worlds.named("runs").lease or 0
+        scenario = scenarios.one_run(stage.adapter, bounds or _STORE_TRIALS, lease)
+    if bounds is None:
+        scenario = evolve(scenario, affordable_steps=_AFFORDABLE_STEPS[finding.world])
     return exhaust(scenario, make, settings, finding)
 
 
@@ -151,6 +159,6 @@ def exhaust(
     kinds = "all" if bounds.fault_kinds == set(Fault) else sorted(map(str, bounds.fault_kinds))
     finding.search = asdict(result, filter=lambda it, _: it.name != "failure")
     finding.search["bounds"] = asdict(bounds) | {"fault_kinds": kinds, "shard": list(bounds.shard)}
-    if not (result.exhausted or result.failure):
+    if result.completed and not result.failure:
         finding.doubt = f"the search ran out of its budget, having completed {result.completed}"
     return result.failure

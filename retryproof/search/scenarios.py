@@ -75,6 +75,8 @@ class Scenario:
     jumps: tuple[float, ...] = ()
     """How far the clock may jump."""
     most_switches: float = math.inf
+    affordable_steps: int = 0
+    """If set, the bound on switches is raised for as long as this many steps allow."""
 
 
 def one_key(adapter: type[Adapter], bounds: Bounds) -> Scenario:

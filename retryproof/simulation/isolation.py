@@ -14,7 +14,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from retryproof.simulation import threads
@@ -151,6 +151,11 @@ class Isolation:
             self._pending.append(kind)
             if kind.__dictoffset__ and not issubclass(kind, type):
                 self._pending.append(object.__getattribute__(value, "__dict__"))
+            for cls in kind.__mro__:
+                for name, slot in vars(cls).items() if "__slots__" in vars(cls) else ():
+                    if type(slot) is MemberDescriptorType and hasattr(value, name):
+                        store = functools.partial(object.__setattr__, value)
+                        self._adopt(getattr(value, name), store, name)
 
     def _is_plain_class(self, cls: type) -> bool:
         """An ORM fills in its models lazily, and would not survive that being undone."""

@@ -105,6 +105,12 @@ _METHODS = (
     (threading.Thread, "start", threads.start),
     (threading.Thread, "join", threads.join),
     (threading.Thread, "is_alive", threads.is_alive),
+    (threading.Semaphore, "acquire", threads.take_permit),
+    (threading.Semaphore, "__enter__", threads.take_permit),
+    *(
+        (kind, "release", threads.returning_permit(kind.release))
+        for kind in (threading.Semaphore, threading.BoundedSemaphore)
+    ),
     (random.Random, "seed", _seed),
     (BaseSelectorEventLoop, "__init__", loops.loop_init),
     (asyncio.Lock, "acquire", loops.acquire),

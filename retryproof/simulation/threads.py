@@ -2,11 +2,13 @@
 
 import _thread
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from retryproof.simulation.tasks import Process, Task, here
 
 _start, _join, _is_alive = threading.Thread.start, threading.Thread.join, threading.Thread.is_alive
+_acquire, _release = threading.Semaphore.acquire, threading.Semaphore.release
 
 
 class Lock:
@@ -50,6 +52,28 @@ class Lock:
 
     def _at_fork_reinit(self) -> None:
         self._real = _thread.allocate_lock()
+
+
+def take_permit(semaphore: Any, blocking: bool = True, timeout: float | None = None) -> bool:
+    """A semaphore that starts with permits serves as a lock, which a crash releases."""
+    is_lock = vars(semaphore).setdefault("_is_lock", semaphore._value > 0)
+    taken = _acquire(semaphore, blocking, timeout)
+    if taken and is_lock and here.task:
+        locks = here.task.process.locks
+        permit = (semaphore, object())
+        locks[permit] = lambda: (locks.pop(permit), _release(semaphore))  # type: ignore[assignment]
+    return taken
+
+
+def returning_permit(release: Callable[[Any, int], None]) -> Callable[..., None]:
+    def return_permit(semaphore: Any, n: int = 1) -> None:
+        vars(semaphore).setdefault("_is_lock", False)
+        locks = here.task.process.locks if here.task else {}
+        for permit in [it for it in locks if type(it) is tuple and it[0] is semaphore][:n]:
+            del locks[permit]
+        release(semaphore, n)
+
+    return return_permit
 
 
 def sleep(task: Task, seconds: float) -> None:

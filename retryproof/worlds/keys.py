@@ -17,7 +17,7 @@ from retryproof.model.faults import Fault
 from retryproof.model.promises import TOLERANCE, PromiseChecker
 from retryproof.simulation import loops
 from retryproof.simulation.stage import Stage
-from retryproof.simulation.tasks import here
+from retryproof.simulation.tasks import Process, here
 from retryproof.worlds.actions import Action, Schedule
 from retryproof.worlds.base import FOR_EVER, World
 from retryproof.worlds.tally import Tally
@@ -37,6 +37,7 @@ class _Call:
     effects: int = 0
     answered: bool = False
     interrupted: bool = False
+    timed_out: bool = False
     outcome: str = ""
 
 
@@ -128,6 +129,9 @@ class KeyWorld(World):
             gc.collect(0)  # A connection that the call has dropped would soon be collected.
         call.answered = conflict or result is not None
         self.note(worker.name, "return", call.outcome)
+        if call.timed_out and not call.answered:
+            call.interrupted = True
+            self.record(history.CallInterrupted(self.simulation.now, call.name, False))
         self.record(history.CallEnded(self.simulation.now, call.name, result, conflict))
 
     def _unexpected(self, call: _Call, error: BaseException) -> None:
@@ -209,6 +213,14 @@ class KeyWorld(World):
             call, crashed = self._calls[worker.subject], fault is Fault.CRASH
             call.interrupted, call.outcome = True, "crashes" if crashed else ""
             self.record(history.CallInterrupted(self.simulation.now, worker.subject, crashed))
+
+    def _timed_out(self, process: Process) -> None:
+        """Tiring of a lock excuses a call that then fails, not one that goes on to its effect."""
+        worker = self.workers.get(process.name)
+        if worker and worker.job and not self._calls[worker.subject].effects:
+            self._calls[worker.subject].timed_out |= not self.settling
+        else:
+            super()._timed_out(process)
 
     # Progress.
 

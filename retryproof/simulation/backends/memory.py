@@ -2,6 +2,7 @@
 
 import itertools
 import platform
+import threading
 from collections import deque
 from collections.abc import Hashable, Iterable
 from datetime import date, timedelta
@@ -93,6 +94,9 @@ class Memory(Backend):
             parts += value
         elif isinstance(value, Lock):
             return (value.locked(), self._refer(value.holder))
+        elif isinstance(value, threading._PyRLock):  # type: ignore[attr-defined]
+            # Not its owner: a thread's id differs from one execution to the next.
+            return (value._block.locked() and value._count, self._refer(value._block))
         elif isinstance(value, _PRINTABLE):
             return repr(value)
         elif isinstance(value, FunctionType):

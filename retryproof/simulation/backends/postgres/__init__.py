@@ -82,7 +82,9 @@ class Postgres(Relay):
     def ran(self, line: Line, data: bytes, executed: Iterable[Statement], *, ended: bool) -> None:
         """A step is complete. `ended` says that no transaction is open on its line."""
         reads = all(statement.only_reads for statement in executed)
-        if not reads and (ended or self._database.has_sequences):
+        # The server reports a transaction's end only at a Sync, which pg8000 sends separately.
+        commits = ended or any(statement.verbs & {"COMMIT", "END"} for statement in executed)
+        if not reads and (commits or self._database.has_sequences):
             self._rows = None
         if self.simulation.watching:
             line.saw = 0 if ended else hash((line.saw, super(Relay, self).fingerprint()))
@@ -90,7 +92,7 @@ class Postgres(Relay):
             for other in self.in_use if self._snapshots else ():
                 if other is not line and other.holds:
                     other.saw = hash((other.saw, line.process.name, data))
-        if ended and not reads:
+        if commits and not reads:
             self.simulation.on_commit()
 
     # Sessions.

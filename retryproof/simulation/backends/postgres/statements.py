@@ -9,7 +9,8 @@ from retryproof.simulation.backends import sql
 
 _TIMEOUTS = "(?:lock|statement|idle_in_transaction_session|idle_session|transaction)_timeout"
 _AMBIENT = re.compile(
-    rf"""(?P<literal>'now'(?=\s*::\s*(?:timestamp|date)))|{sql.OPAQUE}
+    rf"""(?P<literal>'now'(?=\s*::\s*(?:timestamp|date)))
+    |\b(?P<intro>(?:AS|DO)\s+)'(?P<body>(?:[^']|'')*)'|{sql.OPAQUE}
     |(?<![\w.$])(?:pg_catalog\.|public\.)?
      (?P<function>now|(?:clock|statement|transaction)_timestamp|timeofday|gen_random_uuid
         |uuid_generate_v4|uuidv4|pg_sleep|pg_backend_pid|random(?=\s*\(\s*\)))(?=\s*\()
@@ -80,6 +81,9 @@ def read(raw: bytes) -> Statement:
 def _virtual(found: re.Match[str]) -> str:
     if found["literal"]:
         return 'retryproof."now"()'
+    if found["intro"]:  # A function's body in plain quotes, as pg_dump once wrote them.
+        body = _AMBIENT.sub(_virtual, found["body"].replace("''", "'"))
+        return "{}'{}'".format(found["intro"], body.replace("'", "''"))
     if found["function"]:
         return f'retryproof."{found["function"].lower()}"'
     if found["keyword"]:
