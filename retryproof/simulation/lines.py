@@ -7,6 +7,7 @@ import re
 import sys
 import threading
 from collections import defaultdict
+from collections.abc import MutableMapping, MutableSet
 from types import FrameType
 from typing import Any
 
@@ -33,6 +34,7 @@ class Tracer:
             return
         scope, stepped, process = self.scope, self.scope.files, task.process
         files = scope.shown_files if citing else scope.files if self.preempt else scope.own_files
+        atomic: list[FrameType] = []
 
         def on_call(frame: FrameType, event: str, argument: object) -> Any:
             code = frame.f_code
@@ -42,6 +44,9 @@ class Tracer:
             arcs, previous = self.arcs[file], frame.f_lineno
             previous *= -1 if previous == code.co_firstlineno else 1  # An entry, or a resumption.
             preempt = self.preempt and file in stepped
+            if preempt and (atomic or (process.locks and _is_library_container(frame, scope))):
+                atomic.append(frame)
+                preempt = False
             relays = citing and not preempt and _is_handed_sql(frame)
 
             def on_line(frame: FrameType, event: str, argument: object) -> Any:
@@ -59,6 +64,8 @@ class Tracer:
                         frame.f_locals  # noqa: B018
                 elif event == "return":
                     arcs.add((previous, -code.co_firstlineno))
+                    if atomic and atomic[-1] is frame:
+                        atomic.pop()
                     caller = frame.f_back
                     if caller and not relays and caller.f_code.co_filename in files:
                         task.line = (caller.f_code.co_filename, caller.f_lineno)
@@ -67,6 +74,12 @@ class Tracer:
             return on_line
 
         sys.settrace(on_call)
+
+
+def _is_library_container(frame: FrameType, scope: Scope) -> bool:
+    """Under a lock its methods are one step, as a dict's are. A crash does not tear its insides."""
+    is_library = frame.f_code.co_filename not in scope.own_files
+    return is_library and issubclass(type(frame.f_locals.get("self")), MutableMapping | MutableSet)
 
 
 def _is_handed_sql(frame: FrameType) -> bool:

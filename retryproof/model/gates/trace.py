@@ -1,18 +1,23 @@
 """`trace_correlation`: one trace for a run, with no orphan and no secret in it."""
 
-from attrs import Factory, define
+from attrs import Factory, define, field
 
 from retryproof.model import history
 from retryproof.model.graph import TERMINAL
 from retryproof.model.history import Violation
 
 
+def _in_order(names: set[str]) -> str:
+    """Equal gates must have equal reprs, or a search would take them for different states."""
+    return repr(sorted(names))
+
+
 @define
 class TraceGate:
-    private: set[str] = Factory(set)
-    spans: set[str] = Factory(set)
-    parents: set[str] = Factory(set)
-    traces: set[str] = Factory(set)
+    private: set[str] = field(factory=set, repr=_in_order)
+    spans: set[str] = field(factory=set, repr=_in_order)
+    parents: set[str] = field(factory=set, repr=_in_order)
+    traces: set[str] = field(factory=set, repr=_in_order)
     links: dict[str, tuple[str, ...]] = Factory(dict)
     """The traces that each trace's root links to."""
     may_have_lost_spans: bool = False

@@ -254,6 +254,8 @@ class Relay(Backend):
         if reply is None:
             if line not in self.waiters:
                 self.waiters.append(line)
+                # A statement that has waited for a row locks it, even if it no longer matches.
+                line.saw = hash((line.saw, "waited"))
                 line.process.timers[line] = self.simulation.after(line.patience())
                 self.simulation.note(line.process.name, "wait", "waits for a lock", line.task.where)
             self.parked(line)

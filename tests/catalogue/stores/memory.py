@@ -156,3 +156,28 @@ class MemoryMarkedAfterEffect(MemorySharedLock):
             self.results[key] = effect(payload)
         finally:
             self.payloads[key] = payload
+
+
+class MemoryTiresOfWaiting(MemorySharedLock):
+    """A caller who has waited five seconds for the lock takes its holder for dead."""
+
+    defect = kinds.LIVE_OWNER
+
+    def execute(self, key, payload, effect):
+        if not self.lock.acquire(timeout=5):
+            return effect(payload)
+        self.lock.release()
+        return super().execute(key, payload, effect)
+
+
+class MemoryCapsAttempts(MemoryLease):
+    """The count of attempts is never reset, so the key is stuck."""
+
+    defect = kinds.STUCK
+
+    def perform(self, key, claim, payload, effect):
+        failures = self.records.setdefault(("attempts", key), [])
+        failures.append(claim)
+        if len(failures) > 4:
+            raise OutcomeUnknown
+        return super().perform(key, claim, payload, effect)

@@ -2,11 +2,12 @@
 
 import asyncio
 import json
+import threading
 import time
 
 from retryproof import Adapter, InProgress, KeyConflict
 
-from .memory import MemoryLease
+from .memory import MemoryLease, MemorySharedLock
 from .protocols import canonical, replay
 
 
@@ -59,3 +60,19 @@ class MemoryPoller(MemoryLease):
                 return super().execute(key, payload, effect)
             except InProgress:
                 time.sleep(self.lease / 4)
+
+
+class MemorySemaphore(MemorySharedLock):
+    """Its lock is a semaphore, which a crash must release too."""
+
+    def __init__(self, env):
+        env.shared.setdefault("lock", threading.BoundedSemaphore())
+        super().__init__(env)
+
+
+class MemoryCondition(MemorySharedLock):
+    """Its lock is reentrant, and so knows which thread holds it."""
+
+    def __init__(self, env):
+        env.shared.setdefault("lock", threading.Condition())
+        super().__init__(env)

@@ -171,6 +171,19 @@ class RedisChecksBeforeLock(RedisExpiringLock):
         return not self.redis.exists(f"result:{key}") and self.lock(key)
 
 
+class RedisDeletesAnyLock(RedisExpiringLock):
+    """An owner whose effect fails after its lease deletes the lock of its successor."""
+
+    defect = kinds.FORMER_OWNER
+
+    def execute(self, key, payload, effect):
+        try:
+            return super().execute(key, payload, effect)
+        except TimeoutError:
+            self.redis.delete(f"lock:{key}")
+            raise
+
+
 class RedisLockThenExpire(RedisExpiringLock):
     """A crash between SETNX and EXPIRE leaves a lock that never expires."""
 

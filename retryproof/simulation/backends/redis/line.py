@@ -83,6 +83,7 @@ class RedisLine(Line):
             if resp.decode(reply)[0] is None and not self._gave_up:
                 return None
             self._gave_up = False
+            self.saw *= self._watching
         elif self._queued is not None and name not in (b"EXEC", b"DISCARD"):
             self._queued.append(words)
             return b"+QUEUED\r\n"
