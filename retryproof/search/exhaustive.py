@@ -123,8 +123,9 @@ class _Search:
                 if transitions.executions > bounds.max_executions or len(seen) > bounds.max_states:
                     self.result.completed = _completed(faults, switches)
                     return None
-                if switches and 0 < self._scenario.affordable_steps < tally.steps:
-                    self.result.switches = switches - 1
+                if 0 < self._scenario.affordable_steps < tally.steps:
+                    self.result.switches = switches - 1 if switches else None
+                    self.result.completed = "" if switches else "no bound"
                     return None
                 parent, checker, (action, actor, used) = entries.pop()
                 if not (followed := transitions.follow(parent, action, actor)):

@@ -1,7 +1,7 @@
 """Random schedules with the same calls and faults as a saved one.
 
-An agent's handlers are too slow, and its frameworks hold too much hidden state, for the
-exhaustive search that does this job for stores.
+For where the exhaustive search cannot finish: a long schedule, or an agent, whose handlers are too
+slow and whose frameworks hold too much hidden state.
 """
 
 import random

@@ -12,7 +12,7 @@ from retryproof.agents import Agent
 from retryproof.errors import Inconclusive, UsageError
 from retryproof.interface import implements
 from retryproof.model.faults import Fault
-from retryproof.search import nearby, scenarios
+from retryproof.search import scenarios
 from retryproof.search.exhaustive import explore
 from retryproof.search.findings import Counterexample, Finding
 from retryproof.search.first_use import first_use
@@ -152,8 +152,6 @@ def _explore(
 def exhaust(
     scenario: Scenario, make: MakeWorld, settings: Settings, finding: Finding
 ) -> Failure | None:
-    if finding.world == "agents":
-        return nearby.search(scenario, make, finding.tally, settings)
     bounds = scenario.bounds
     result = explore(make, scenario, finding.tally, progress=settings.progress)
     kinds = "all" if bounds.fault_kinds == set(Fault) else sorted(map(str, bounds.fault_kinds))

@@ -121,4 +121,4 @@ def around(schedule: Schedule) -> Scenario:
     bounds = Bounds(faults=len(faults), fault_kinds=frozenset(faults))
     workers = [action.worker for action in schedule if action.worker]
     switches = sum(one != other for one, other in pairwise(workers))
-    return Scenario(choices, bounds, most_switches=switches + 2)
+    return Scenario(choices, bounds, most_switches=switches + 2, affordable_steps=60_000)
