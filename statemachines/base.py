@@ -112,15 +112,16 @@ class Machine(RuleBasedStateMachine):
         if 0 < seconds < math.inf:
             self.world.apply(Action("advance", seconds=round(seconds, 3) or seconds))
 
-    def take_step(self, name: str, rates: Rates = CALM) -> bool:
+    def take_step(self, name: str, rates: Rates = CALM, most: int = 1) -> int:
+        """Returns the steps taken, which may be up to `most` where no fault can strike."""
         points = self.world.points(name)
         if not points:
-            return False
+            return 0
         branch, fault = self.random.randrange(len(points)) if points[1:] else 0, None
         point, fired = points[branch], self.world.tally.faults
         if rates and self.chance(rates.get("crash", 0)):
             self.crash(name)
-            return True
+            return 1
         if point.faults:
             # A fault that is seldom possible is not left to luck.
             rarest = min(point.faults, key=fired.__getitem__)
@@ -128,14 +129,16 @@ class Machine(RuleBasedStateMachine):
                 fault = rarest
             elif rates and self.chance(rates.get(point.kind, 0)):
                 fault = self.random.choice(point.faults)
-        return self.world.apply(step(name, fault, branch))
+        if fault:
+            return self.world.apply(step(name, fault, branch))
+        return self.world.run_on(name, 1 if rates else most, branch)
 
     def reach_faultable(self, name: str) -> tuple[Fault, ...]:
         """Go on to the next step that can be faulted, and return its faults."""
         for _ in range(12):
             if (points := self.world.points(name)) and points[0].faults:
                 return points[0].faults
-            self.take_step(name)
+            self.take_step(name, most=12)
         return ()
 
     def strike(self, name: str, *, last: bool = False) -> None:
@@ -145,21 +148,19 @@ class Machine(RuleBasedStateMachine):
 
     def take_steps(self, name: str, count: int, until: str = "") -> int:
         """Stop early before a step of the kind `until`. Returns the number taken."""
-        for taken in range(count):
-            points = self.world.points(name)
-            if not points or points[0].kind == until:
-                return taken
-            self.take_step(name)
-        return count
+        taken = 0
+        while taken < count and (points := self.world.points(name)) and points[0].kind != until:
+            taken += self.take_step(name, most=count - taken)
+        return taken
 
     def interleave(self, names: Iterable[str], rates: Rates = CALM, most: int = 80) -> None:
         """Step these workers until none can step: in long turns, in short ones, or in lockstep."""
         world, names = self.world, list(names)
         switching, turn = self.random.choice((0.15, 0.3, 0.5, 0.9, 1.0)), self.random.randrange(6)
-        for _ in range(most):
+        while most > 0:
             ready = [name for name in names if world.busy(name) and world.points(name)]
             if not ready:
                 return
             if ready[1:] and self.chance(switching):
                 turn += 1
-            self.take_step(ready[turn % len(ready)], rates)
+            most -= self.take_step(ready[turn % len(ready)], rates, 1 if ready[1:] else most)

@@ -17,8 +17,8 @@ def run(arguments: Namespace) -> int:
     with working() as progress:
         options = {"postgres_dsn": arguments.postgres_dsn, "progress": progress}
         finding = replay(arguments.regression, arguments.adapter, **options)
-    if finding.verdict == "pass" and finding.search:
-        tried = f"{finding.search['executions']:,} other executions of the same calls and faults"
+    if finding.verdict == "pass":
+        tried = f"{finding.tally.examples - 1:,} other executions of the same calls and faults"
         text = f"PASS  the saved schedule holds, and so do {tried}"
     else:
         text = explain(finding)

@@ -42,6 +42,7 @@ class Simulation:
         self.on_commit: Callable[[], None] = lambda: None
         self.on_lock_timeout: Callable[[Process], None] = lambda process: None
         self.on_span: Callable[[Process, Any], None] = lambda process, span: None
+        self.all_judged: Callable[[], bool] = lambda: False
         self.lives: Counter[str] = Counter()
         self._crashed: list[Process] = []
         self._rows: tuple[str, ...] = ()
@@ -93,6 +94,11 @@ class Simulation:
                 return
         assert task
         raise Inconclusive(f"the code spins without touching its store{self.locate(task)}")
+
+    def is_still(self, process: Process) -> bool:
+        """Whether the scheduler would have nothing to do before this process's next step."""
+        alone = len(process.tasks) == 1 and not process.points
+        return alone and self.all_judged() and not self._woken()
 
     def _woken(self) -> Task | None:
         # By name, so that the order does not depend on who crashed when.

@@ -49,6 +49,8 @@ class Process:
         self.points: list[Point] = []
         self.quiet = False
         """While set, the process stops at no point."""
+        self.free_lines = 0
+        """Steps that the driver has granted ahead; see `World.run_on`."""
         self.locks: dict[object, Callable[[], None]] = {}
         """The locks that it holds, each with the way to release it."""
         self.own: dict[object, Any] = {}
@@ -114,6 +116,9 @@ class Task:
         """Stop before a step, and return the fault that the driver chose for it."""
         self.check_alive()
         if self.process.quiet:
+            return None
+        if self.process.free_lines and kind == "line" and self.simulation.is_still(self.process):
+            self.process.free_lines -= 1
             return None
         self.offer(Point(kind, text, faults, self._proceed), detail)
         self._yield()

@@ -46,6 +46,7 @@ class World(ABC):
         self.simulation = stage.simulation(explain=explain)
         self.simulation.on_commit = self._committed
         self.simulation.on_lock_timeout = self._timed_out
+        self.simulation.all_judged = lambda: self._judged == len(self.history)
         self.tally = tally or Tally()
         self.tally.examples += 1
         self.workers: dict[str, Worker] = {}
@@ -105,6 +106,17 @@ class World(ABC):
         self.simulation.wake()
         self._judge()
         return True
+
+    def run_on(self, name: str, most: int, branch: int = 0) -> int:
+        """Take one step, and up to `most` if they are lines after which there is nothing to judge.
+
+        Switching threads costs more than such a line does. Returns the number taken.
+        """
+        simulation, before = self.simulation, self.moves
+        if not (simulation.watching or simulation.journal is not None or self.after_action):
+            self.workers[name].process.free_lines = most - 1
+        self.apply(step(name, None, branch))
+        return self.moves - before
 
     def settle(self) -> None:
         """Stop the faults, and demand that everything finishes."""
@@ -217,8 +229,7 @@ class World(ABC):
             ready = [name for name in ready if name == only] if only else ready
             if ready and turn < _TURN * len(ready):
                 name = ready[turn // _TURN]
-                self.apply(step(name, None, turn % len(self.points(name))))
-                turn += 1
+                turn += self.run_on(name, _TURN - turn % _TURN, turn % len(self.points(name)))
                 continue
             # Code that loops on its store without sleeping uses up time too.
             wait = 0.001 if ready else simulation.next_deadline() - simulation.now
@@ -250,7 +261,12 @@ class World(ABC):
                 self.tally.faults.setdefault(fault, 0)
             if self.simulation.watching:
                 worker.passed[point.text, point.where] += 1
+        granted = worker.process.free_lines
         self.simulation.step(worker.process, action.branch, action.fault)
+        if granted:
+            taken, worker.process.free_lines = granted - worker.process.free_lines, 0
+            self.steps, self.moves = self.steps + taken, self.moves + taken
+            self.log += [step(worker.name)] * (taken if self._within == 1 else 0)
         return True
 
     def _crash(self, action: Action) -> bool:
