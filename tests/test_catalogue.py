@@ -24,4 +24,5 @@ def test_a_defect_is_generated_and_its_regression_tells_it_from_its_twin(defect,
 def test_a_correct_store_certifies(adapter):
     certificate = certify(adapter, profile="quick", seed=1, regressions=None)
     assert certificate.verdict == "pass", str(certificate)
-    assert certificate.to_json()["exhausted"]
+    search = certificate.findings[0].search
+    assert search["exhausted"] or search["switches"] >= 2

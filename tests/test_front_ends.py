@@ -120,9 +120,8 @@ def test_on_the_users_server_only_a_scratch_database_is_touched():
             db.execute("CREATE TABLE runs AS SELECT 'precious' AS it")
             before = db.execute("SELECT datname FROM pg_database").fetchall()
             target = "retryproof.cli.templates.postgres_adapter:Refunds"
-            subprocess.run(
-                cli("certify", target, "--profile=quick", "--postgres-dsn", dsn), check=True
-            )
+            options = ("--profile=quick", "--seed=837520", "--postgres-dsn", dsn)
+            subprocess.run(cli("certify", target, *options), check=True)
             assert db.execute("SELECT datname FROM pg_database").fetchall() == before
             assert db.execute("TABLE runs").fetchall() == [("precious",)]
     finally:

@@ -17,7 +17,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 def test_the_tutorial_does_what_it_says(tmp_path):
     page, printed = (ROOT / "docs/tutorial.md").read_text(), ""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    for file, language, body in re.findall(r"(?:`(\S+)`:\n\n)?```(\w+)\n(.*?)```", page, re.S):
+    for file, language, body in re.findall(r"(?:`(\S+\.py)`:\n\n)?```(\w+)\n(.*?)```", page, re.S):
         if file:
             (tmp_path / file).write_text(body)
         elif language == "text":

@@ -12,6 +12,8 @@ from retryproof.worlds.actions import Action, Schedule
 from retryproof.worlds.base import MakeWorld, Violated, World
 from retryproof.worlds.tally import Tally
 
+_TRIES_AT_A_RACE = 30
+
 
 @frozen
 class Failure:
@@ -43,7 +45,10 @@ def failure_of(world: World) -> Failure | None:
 
 def confirm(make: MakeWorld, schedule: Schedule) -> Failure | None:
     """Replay a failure. None if it came only from hurrying a poller."""
-    world = play(make, schedule)
+    for _ in range(_TRIES_AT_A_RACE):
+        world = play(make, schedule)
+        if world.violations or not world.simulation.raced:
+            break
     if world.hurried and not world.stage.patient:
         world.stage.patient = True
         world = play(make, schedule)
@@ -57,8 +62,9 @@ def confirm(make: MakeWorld, schedule: Schedule) -> Failure | None:
 
 def check_repeats(make: MakeWorld, schedule: Schedule, runs: int = 2) -> None:
     """Raise Inconclusive, naming the line, if identical runs take different steps."""
-    first, *others = (play(make, schedule, explain=True).simulation.journal for _ in range(runs))
-    for other in others:
+    played = [play(make, schedule, explain=True).simulation for _ in range(runs)]
+    first, *others = (simulation.journal for simulation in played)
+    for other in () if any(simulation.raced for simulation in played) else others:
         assert first is not None and other is not None
         place = ""
         for one, twin in zip([*first, None], [*other, None], strict=False):
@@ -74,7 +80,13 @@ def differs(make: MakeWorld, schedule: Schedule) -> Inconclusive:
         check_repeats(make, schedule, runs=12)
     except Inconclusive as error:
         return error
-    journal = play(make, schedule, explain=True).simulation.journal or ()
+    simulation = play(make, schedule, explain=True).simulation
+    if simulation.raced:
+        return Inconclusive(
+            "two statements wait for a lock at once, and only retryproof's own server "
+            "releases them in order: leave out --postgres-dsn"
+        )
+    journal = simulation.journal or ()
     places = [f", in steps up to {cite(entry.where)}" for entry in journal if entry.where]
     return Inconclusive(f"the code differs between identical runs{''.join(places[-1:])}")
 

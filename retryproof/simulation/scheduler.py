@@ -39,6 +39,8 @@ class Simulation:
         """Whether digests must tell apart all local states, which costs time."""
         self.fatal: Exception | None = None
         """Set by a task, so that the code under test cannot swallow it."""
+        self.raced = False
+        """Whether the user's server, which is not ours to pause, chose among its waiters."""
         self.on_commit: Callable[[], None] = lambda: None
         self.on_lock_timeout: Callable[[Process], None] = lambda process: None
         self.on_span: Callable[[Process, Any], None] = lambda process, span: None

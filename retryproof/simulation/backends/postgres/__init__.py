@@ -143,7 +143,9 @@ class Postgres(Relay):
         if line.session.pid in reached:
             line.verdict = DEADLOCK
             self.recheck(line)
-        elif self._database.cluster and line is not self.waiters[0]:
+        elif not self._database.cluster:
+            self.simulation.raced = True
+        elif line is not self.waiters[0]:
             # Waiters that one commit releases would race. This lets them go in order.
             os.kill(line.session.pid, signal.SIGSTOP)
             self._frozen.add(line.session.pid)
