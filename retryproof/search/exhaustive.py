@@ -92,6 +92,7 @@ def race(make: MakeWorld, scenario: Scenario, tally: Tally) -> Failure | None:
         for _ in range(_LONGEST_RACE):
             if not sum(world.apply(step(name)) for name in list(world.workers)):
                 break
+        world.settle()
     return failure_of(world)
 
 

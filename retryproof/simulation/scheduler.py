@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import gc
 import math
-import os
 import sys
 import time
 import traceback
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from retryproof.errors import Inconclusive
 from retryproof.model.faults import Fault
 from retryproof.simulation.journal import Entry
+from retryproof.simulation.processor import share_one_core
 from retryproof.simulation.tasks import Killed, Place, Process, Task
 
 if TYPE_CHECKING:
@@ -25,7 +25,6 @@ EPOCH = 1_750_000_000.0
 PATIENCE = 5.0
 """Real seconds that code may run between two steps, not counting imports."""
 _MOST_WAKINGS = 20_000
-_USUAL_POLICY, _BATCH_POLICY = 0, getattr(os, "SCHED_BATCH", None)
 
 
 class Simulation:
@@ -48,10 +47,12 @@ class Simulation:
         self.lives: Counter[str] = Counter()
         self._crashed: list[Process] = []
         self._rows: tuple[str, ...] = ()
-        self._collecting = gc.isenabled()
-        # A collection at a random moment would close connections at a random moment.
-        gc.disable()
-        self._batched = _set_policy(_USUAL_POLICY, _BATCH_POLICY)
+        self._undo = contextlib.ExitStack()
+        if gc.isenabled():
+            # A collection at a random moment would close connections at a random moment.
+            gc.disable()
+            self._undo.callback(gc.enable)
+        share_one_core(self._undo)
         self.backend.simulation = self
         if explain:
             self._rows = self.backend.rows() or ()
@@ -198,19 +199,7 @@ class Simulation:
             for process in everyone:  # Lets go of their connections without a collection.
                 process.own.clear()
                 process.globals.clear()
-            if self._batched:
-                _set_policy(_BATCH_POLICY, _USUAL_POLICY)
-            if self._collecting:
-                gc.enable()
-
-
-def _set_policy(old: int | None, new: int | None) -> bool:
-    """As a batch job on Linux, a woken thread does not preempt the one that still has the GIL."""
-    with contextlib.suppress(OSError):
-        if old is not None and new is not None and os.sched_getscheduler(0) == old:
-            os.sched_setscheduler(0, new, os.sched_param(0))
-            return True
-    return False
+            self._undo.close()
 
 
 def interrupt(task: Task) -> None:
