@@ -6,7 +6,7 @@ import unicodedata
 from random import Random
 from typing import Any
 
-_LONGEST_KEY = 255
+LONGEST_KEY = 255
 _TEXTS = ("eur", "Ünï©ode 💶", 'it\'s "quoted" \\ 100%_', "", "a,b:c|d", "x" * 300)
 _STEMS = ("order", "Order", "café", "注文-💶", "a b", "o'k%_*", "007", "x:y/z", "{a}")
 
@@ -17,7 +17,7 @@ def new_key(random: Random, number: int) -> str:
     if style < 0.1:
         return f"{number + 1}0"
     if style < 0.35:
-        return key + "".join(random.choices(string.ascii_letters, k=_LONGEST_KEY - len(key)))
+        return key + "".join(random.choices(string.ascii_letters, k=LONGEST_KEY - len(key)))
     return key
 
 
@@ -43,7 +43,7 @@ def similar_keys(key: str) -> list[str]:
         "0" + key,
         key + ".0",
     ]
-    return [it for it in dict.fromkeys(variants) if it != key and 0 < len(it) <= _LONGEST_KEY]
+    return [it for it in dict.fromkeys(variants) if it != key and 0 < len(it) <= LONGEST_KEY]
 
 
 def new_payload(random: Random) -> dict[str, Any]:

@@ -153,9 +153,11 @@ class KeyMachine(Machine):
     @story
     def similar_keys_arrive(self) -> None:
         operation = self.new_operation()
+        if self.chance(0.3):
+            operation = evolve(operation, key=operation.key.ljust(data.LONGEST_KEY, "x"))
         self.interleave([self.call(operation)])
         others = self.similar_operations(operation)
-        for other in self.random.sample(others, min(len(others), 5)):
+        for other in self.random.sample(others, min(len(others), 8)):
             self.interleave([self.call(self.vary(other))])
 
     @story
@@ -274,7 +276,10 @@ class KeyMachine(Machine):
 class TenantMachine(KeyMachine):
     """The same through `execute_for`, where two tenants may use one key."""
 
-    effort = 0.35
+    effort = 0.25
+    # These try the protocol, which `KeyMachine` does at length, more than the scope.
+    effect_is_slow = latecomer_stalls = former_owner_returns = waiter_gives_up = None
+    every_attempt_fails = None
 
     def new_operation(self) -> Operation:
         operation = super().new_operation()

@@ -241,6 +241,7 @@ def _defects():
                 members = {"plan_runner": value, "breaks": value.breaks, "__module__": __name__}
                 members["defect"] = value.defect
                 value = globals()[f"Store{name}"] = type(f"Store{name}", (SQLiteStore,), members)
+            value.shows_in = ("plans",)
             yield Defect(value.defect, value, value.__bases__[-1])
 
 

@@ -1,5 +1,6 @@
 """A store made of Python objects. It has no faults of its own: code is preempted between lines."""
 
+import functools
 import itertools
 import platform
 import threading
@@ -19,6 +20,7 @@ from retryproof.simulation.threads import Lock
 
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _PRINTABLE = (date, timedelta, Decimal, UUID, Enum, itertools.count, bytearray, str, int, bytes)
+_COLLECTIONS = (list, deque, set, frozenset)
 _CODE = (type, ModuleType, BuiltinFunctionType)
 _MOST_OWN_OBJECTS = 100
 
@@ -87,10 +89,11 @@ class Memory(Backend):
         return self._numbers[id(value)]
 
     def _contents(self, value: Any) -> Hashable:
-        parts: list[Any] = [type(value)]
+        kind: type = type(value)
+        parts: list[Any] = [kind]
         if isinstance(value, dict):
             parts += itertools.chain.from_iterable(value.items())
-        elif isinstance(value, list | deque | set | frozenset):
+        elif isinstance(value, _COLLECTIONS):
             parts += value
         elif isinstance(value, Lock):
             return (value.locked(), self._refer(value.holder))
@@ -103,16 +106,16 @@ class Memory(Backend):
             parts += [value.__qualname__, *(cell.cell_contents for cell in value.__closure__ or ())]
         elif isinstance(value, MethodType):
             parts += [value.__self__, value.__name__]
-        elif not (hasattr(value, "__dict__") or _slots(value) or type(value) is object):
+        elif not (hasattr(value, "__dict__") or _slots(kind) or kind is object):
             return object()  # Its state cannot be read, so no other state may match this one.
         parts += itertools.chain.from_iterable(getattr(value, "__dict__", {}).items())
-        if type(value).__module__ != "builtins":
-            parts += (getattr(value, name, None) for name in _slots(value))
+        parts += [getattr(value, name, None) for name in _slots(kind)]
         return tuple(map(self._refer, parts))
 
 
-def _slots(value: object) -> list[str]:
-    declared = (name for cls in type(value).__mro__ for name in vars(cls).get("__slots__", ()))
+@functools.lru_cache(maxsize=1024)
+def _slots(kind: type) -> list[str]:
+    declared = (name for cls in kind.__mro__ for name in vars(cls).get("__slots__", ()))
     return [name for name in declared if not name.startswith("__")]
 
 

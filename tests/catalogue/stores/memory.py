@@ -178,6 +178,6 @@ class MemoryCapsAttempts(MemoryLease):
     def perform(self, key, claim, payload, effect):
         failures = self.records.setdefault(("attempts", key), [])
         failures.append(claim)
-        if len(failures) > 4:
+        if len(failures) > 3:
             raise OutcomeUnknown
         return super().perform(key, claim, payload, effect)
