@@ -213,6 +213,19 @@ class AgentApprovalMachine(_AgentStories, ApprovalMachine):
             self.drive([first, self.answer(pending[-1], self.chance(0.8), first)])
 
     @story
+    def decision_is_overtaken(self) -> None:
+        """One decision stands still early on, while its opposite is dealt with in full."""
+        for steps in (1, 2, 3 + self.some_steps() // 3):
+            self.drive([self.request(self.new_calls(1))])
+            for question in self.case.pending[:1]:
+                slow = self.answer(question, approved := self.chance(0.8))
+                self.take_steps(slow, steps, until="request")
+                self.drive([self.answer(question, not approved, slow)])
+                self.about_run("deliver", witness := self.free_worker(slow))
+                self.drive([witness])
+                self.drive([slow])
+
+    @story
     def decision_is_cut_short(self) -> None:
         self.drive([self.start_run()])
         [name] = self.decide(1)

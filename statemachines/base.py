@@ -56,6 +56,7 @@ class Machine(RuleBasedStateMachine):
         super().__init__()
         self.random = random.Random(0)
         self._resources = ExitStack()
+        self._joint = ""
         if self.stage is None:
             if not hasattr(self, "adapter"):
                 raise UsageError(f"{type(self).__name__} must set `adapter`")
@@ -92,6 +93,15 @@ class Machine(RuleBasedStateMachine):
 
     def chance(self, probability: float) -> bool:
         return self.random.random() < probability
+
+    def name_run(self, number: int) -> tuple[str, str]:
+        """A tenant and a run id. Two runs in turn share the id, or read alike when joined."""
+        run, second = f"r{number // 2 + 1}", number % 2
+        if not second:
+            self._joint = self.random.choice(":::-|._") if number and self.chance(0.6) else ""
+        if joint := self._joint:
+            return (f"acme{joint}eu", run) if second else ("acme", f"eu{joint}{run}")
+        return ("acme", "globex")[second], run
 
     def free_worker(self, *others: str) -> str:
         """A worker with no job, and not one of `others`. If all are at work, one is stopped."""

@@ -77,16 +77,17 @@ class KeyMachine(Machine):
     def latecomer_stalls(self) -> None:
         """A second call looks, and acts only once the owner has finished and time has passed."""
         limit, margin = self.world.lease or self.world.ttl or 0, 2 * TOLERANCE
-        for steps in self.random.sample(range(1, self._steps_to_effect + 2), 2):
+        places = range(1, self._steps_to_effect + 2)
+        for steps in self.random.sample(places, min(len(places), 3)):
             operation = self.new_operation()
             owner = self.call_partway(operation)
-            self.pass_time((limit - margin) * self.chance(0.7))
+            self.pass_time((limit - margin) * self.chance(0.8))
             [latecomer] = self.call_at_once(operation, 1, owner, changes=0.1)
             self.take_steps(latecomer, steps)
             if self.chance(0.25):
                 self.strike(owner)
             self.interleave([owner])
-            self.pass_time(2 * margin * self.chance(0.8))
+            self.pass_time(2 * margin * self.chance(0.9))
             if self.chance(0.25):
                 self.call_partway(operation, latecomer)
             self.interleave([latecomer])

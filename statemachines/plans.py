@@ -90,8 +90,7 @@ class PlanMachine(Machine):
         self.work(names, _STORMY if self.chance(0.3) else _FLAKY_TOOLS)
 
     def begin(self, script: Callable[[random.Random], list[scripts.Turn]]) -> str:
-        """Tenants share run ids, which does not make their logs the same."""
-        tenant, run = ("acme", "globex")[len(self.begun) % 2], f"r{len(self.begun) // 2 + 1}"
+        tenant, run = self.name_run(len(self.begun))
         for turn in script(self.random):
             self.world.apply(Action.of("script", "", None, tenant=tenant, run=run, **turn))
         name, on = self.free_worker(), self.chance(0.8)

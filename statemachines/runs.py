@@ -114,12 +114,12 @@ class RunMachine(Machine):
         return self.random.randrange(36 if self.world.stage.backend.preempts_lines else 16)
 
     def start_run(self) -> str:
-        """Tenants share run ids, and operations share payloads. Neither makes them the same."""
+        """Operations share payloads, which does not make them the same."""
         choice = self.random.choice
         if not self.runs:
             setting = {"provider": choice(self.providers), "policy": choice(_POLICIES)}
             self.world.apply(Action.of("configure", "", None, **setting))
-        tenant, run = ("acme", "globex")[len(self.runs) % 2], f"r{len(self.runs) // 2 + 1}"
+        tenant, run = self.name_run(len(self.runs))
         calls = [
             {"tool": "refund", "payload": self.payload(), "approval": choice(self.approvals)}
             for _ in range(choice((1, 1, 2)))

@@ -10,6 +10,8 @@ Turn = dict[str, Any]
 _TITLES = ("find", "fix", "tell")
 # Within the limit, at it, past it, and past it in the middle of a character.
 _OUTPUTS = ("ok", "x" * 32, "x" * 50, "x" + "€" * 12)
+_LONG_OUTPUT = "x" * 17_000
+"""Makes a step as long as one with a result at the default limit."""
 _RETRIES = ({"attempts": 1}, {"attempts": 2, "backoff": 20.0}, {"attempts": 4, "backoff": 20.0})
 
 
@@ -79,7 +81,7 @@ def _mark(title: str, status: Status) -> Turn:
 
 def _calls(draw: random.Random, *tools: str) -> Turn:
     def call(tool: str) -> dict[str, Any]:
-        payload = {"text": draw.choice(_OUTPUTS)}
+        payload = {"text": _LONG_OUTPUT if draw.random() < 0.04 else draw.choice(_OUTPUTS)}
         return {"tool": tool, "payload": payload, "executor": draw.choice(EXECUTORS)}
 
     return {"calls": [call(tool) for tool in tools]}

@@ -112,7 +112,7 @@ def test_a_file_as_people_save_it(name, tmp_path):
         ("before_response", "befor_response", "f.yaml:9: unknown fault point"),
         ("retry_count: 1", "retry_count: one", "f.yaml:13: expected retry_count must be a whole"),
         ("retry_count: 1", "retry_count: true", "must be a whole number"),
-        ("run_id: refund-1042", "run_id: 1042", "f.yaml:5: run_id must be text, not 1042; put it"),
+        ("run_id: refund-1050", "run_id: 1042", "f.yaml:5: run_id must be text, not 1042; put it"),
         ("format: 1", "format: 2\nnovelty: 1", "f.yaml:2: format 2 is unknown"),
         ("operation: refund\n", "", "lacks the field 'operation'"),
         (

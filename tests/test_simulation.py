@@ -2,15 +2,18 @@
 
 import asyncio
 import datetime
+import os
 import random
 import sqlite3
 import time
 import uuid
 from contextlib import contextmanager
 
+import anyio.to_thread
 import psycopg
 import pytest
 import redis
+from asgiref.sync import sync_to_async
 
 from retryproof import Adapter
 from retryproof.model.faults import Fault
@@ -52,6 +55,34 @@ def call(world, name, steps=None):
     world.apply(Action.of("call", name, key=name, payload={}))
     for action in [Action("finish", name)] if steps is None else [step(name)] * steps:
         assert world.apply(action) or steps is None
+
+
+WORKER = uuid.uuid4().hex
+LABEL = f"worker-{WORKER}"
+
+
+@pytest.mark.parametrize("on", ["memory", "sqlite"])
+def test_each_process_draws_the_ids_of_a_module_for_itself(on):
+    imported = WORKER
+    with running(on, lambda env, key: (WORKER, LABEL, hash("text"), hash(7))) as (world, seen):
+        for name in "ABA":
+            call(world, name)
+    first, other, again = seen
+    assert first == again and first[0] != other[0] and other[1] == f"worker-{other[0]}"
+    assert (first[2] == other[2]) == (on == "memory") and first[3] == 7
+    assert imported == WORKER and "hash" not in globals()
+
+
+@pytest.mark.parametrize("in_thread", [anyio.to_thread.run_sync, lambda it: sync_to_async(it)()])
+def test_a_librarys_thread_pool_serves_one_process(in_thread):
+    async def pids():
+        return os.getpid(), await in_thread(os.getpid)
+
+    with running("sqlite", lambda env, key: asyncio.run(pids())) as (world, seen):
+        call(world, "A")
+        call(world, "B")
+    [(first, its_thread), (second, other_thread)] = seen
+    assert first == its_thread != second == other_thread
 
 
 def ask(statement):

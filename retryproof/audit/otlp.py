@@ -51,10 +51,8 @@ def read(path: Path, vocabulary: Vocabulary, advanced: Callable[[int], None]) ->
     line, last_text, previous_text, starts_batch = 1, 0, 0, False
     try:
         with open(path, "rb") as file:
-            if file.peek().startswith(codecs.BOM_UTF8):
-                file.read(len(codecs.BOM_UTF8))
             # Fed no more than a line at a time, so that the line of an error is known.
-            while chunk := file.readline(_CHUNK):
+            while chunk := file.readline(_CHUNK).removeprefix(codecs.BOM_UTF8):
                 if not chunk.isspace() and last_text != line:
                     previous_text, last_text = last_text, line
                     starts_batch = chunk.startswith(b'{"resource')

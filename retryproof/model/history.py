@@ -129,6 +129,11 @@ class DecisionAcknowledged(OperationEvent):
 
 
 @frozen
+class CallDropped(OperationEvent):
+    """The run has reported that it finished without this call, which it never attempted."""
+
+
+@frozen
 class AttemptSent(OperationEvent):
     tool: str
     attempt_id: int

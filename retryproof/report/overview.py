@@ -10,7 +10,17 @@ from retryproof.report import summary, timeline
 from retryproof.search.findings import Finding
 from retryproof.worlds.tally import Tally
 
-_FACTS = ("adapter", "backend", "promise", "lease", "ttl", "profile", "seed", "grader_version")
+_FACTS: tuple[str, ...] = (
+    "adapter",
+    "backend",
+    "promise",
+    "lease",
+    "ttl",
+    "profile",
+    "seed",
+    "grader_version",
+)
+_FACTS += ("confirmed", "processes", "kills")
 
 
 @frozen

@@ -52,7 +52,8 @@ def unreached(methods: set[str], findings: Iterable[Finding]) -> list[dict[str, 
             branch
             for function in functions
             for branch in function["missing_branches"]
-            if not set(branch) & set(lines)
+            # What follows a function of one line is the rest of its class.
+            if not set(branch) & set(lines) and function["executed_lines"][1:]
         )
         if lines or branches:
             results.append({"file": file, "lines": lines, "branches": branches})

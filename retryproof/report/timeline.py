@@ -38,11 +38,14 @@ def rows(journal: list[Entry]) -> list[Row]:
     for entry in journal:
         if entry.kind in _STEPS or entry.kind in _HEADINGS or entry.worker not in latest:
             text = f"{duration(entry.time - now)} pass" if entry.kind == "time" else entry.text
+            before = latest.get(entry.worker)
             row = latest[entry.worker] = Row(entry, text)
             row.number = next(numbers) if entry.kind in _STEPS else None
             row.remarks += [DESCRIPTIONS[entry.fault]] if entry.fault in DESCRIPTIONS else []
             changed = bool(entry.added or entry.removed)
-            row.weight = 4 if entry.fault else 3 if entry.kind == "time" else int(changed)
+            row.weight = 4 if entry.fault else 3 if entry.kind == "time" else 2 * changed
+            if changed and before and entry.text.upper().startswith("COMMIT"):
+                before.weight = max(before.weight, 2)  # It says what was written.
             result.append(row)
         else:
             row, effects = latest[entry.worker], effects + (entry.kind == "landed")

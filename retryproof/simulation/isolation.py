@@ -8,6 +8,7 @@ be swapped, so they are replaced by a stand-in that makes one for each process.
 import _thread
 import abc
 import functools
+import pkgutil
 import queue
 import sys
 import threading
@@ -42,6 +43,11 @@ _REMAKE: dict[type, Callable[[Any], Any]] = {
         old.__wrapped__
     ),
 }
+_LIBRARY_POOLS = {
+    "anyio._backends._asyncio": "_threadpool",
+    "asgiref.sync:SyncToAsync": "single_thread_executor",
+}
+"""Their other globals stay shared, but one process's work must not run in another's thread."""
 
 
 class _PerProcess:
@@ -53,7 +59,8 @@ class _PerProcess:
             return self._original
         own = here.task.process.own
         if self not in own:
-            own[self] = _REMAKE[type(self._original)](self._original)
+            kind = type(self._original)
+            own[self] = _REMAKE[kind](self._original) if kind in _REMAKE else kind()
         return own[self]
 
     def __getattr__(self, name: str) -> Any:
@@ -85,6 +92,11 @@ class Isolation:
         self._pending: list[Any] = [vars(module) for module in scope.modules.values()]
         while self._pending:
             self._visit(self._pending.pop())
+        for home, name in _LIBRARY_POOLS.items():
+            owner = home.partition(".")[0] in sys.modules and pkgutil.resolve_name(home)
+            if pool := getattr(owner, name, None):
+                setattr(owner, name, _PerProcess(pool))
+                self._undo.append(functools.partial(setattr, owner, name, pool))
         self._live = [vars(each) if isinstance(each, type) else each for each in self._owners]
         self._initial = [_copy(each) for each in self._live]
         self._active: Process | None = None

@@ -56,8 +56,11 @@ class Scope:
         for other in set(_referenced(module, deep=not installed)):
             self._include(other, package if installed else None)
 
+    def own_modules(self) -> list[ModuleType]:
+        return [it for it in self.modules.values() if it.__file__ in self.own_files]
+
     def libraries(self) -> frozenset[str]:
-        own = (it for it in self.modules.values() if it.__file__ in self.own_files)
+        own = self.own_modules()
         packages = {name.partition(".")[0] for it in own for name in _referenced(it, deep=True)}
         files = {name: getattr(sys.modules.get(name), "__file__", None) for name in packages}
         return (

@@ -18,6 +18,7 @@ from retryproof.errors import Inconclusive, UsageError
 from retryproof.interface import Adapter, Env
 from retryproof.simulation import backends, patches
 from retryproof.simulation.backends.base import Backend
+from retryproof.simulation.individuality import DrawnIds, salted_hash
 from retryproof.simulation.isolation import Isolation
 from retryproof.simulation.lines import Tracer
 from retryproof.simulation.scheduler import EPOCH, Simulation
@@ -41,6 +42,7 @@ class Stage:
         self.scope = Scope(adapter, *others)
         self.tracer = Tracer(self.scope, preempt=backend.preempts_lines)
         self._isolation: Isolation | None = None
+        self._undo = ExitStack()
 
     @classmethod
     @contextmanager
@@ -125,6 +127,14 @@ class Stage:
     def _isolate(self) -> None:
         if self._isolation:
             self._isolation.release()
+        own = self.scope.own_modules()
+        self.ids = DrawnIds(own)
+        # A store in memory has one real process, and may well pick a lock by `hash(key)`.
+        if not self.backend.preempts_lines or issubclass(self.adapter, Agent):
+            for names in map(vars, own):
+                if "hash" not in names:
+                    names["hash"] = salted_hash
+                    self._undo.callback(names.pop, "hash", None)
         self._isolation = Isolation(self.scope, self.backend.shared_objects())
 
     def _run_alone(self, name: str, member: str, function: Callable[[], None]) -> None:
@@ -159,6 +169,7 @@ class Stage:
         if self._isolation:
             self._isolation.switch(None)
             self._isolation.release()
+        self._undo.close()
 
 
 @contextmanager

@@ -176,6 +176,9 @@ class AgentWorld(RunWorld):
             case.started |= handler == "start"
             then()
             self._returned(worker, case, turn)
+            # The reply to a decision may say only that the decision was ignored.
+            if handler == "recover" and turn.output is not None and not turn.pending:
+                self._left_undone(case)
 
         self.assign(action.worker, action, functools.partial(self._run, job)).subject = case.name
         self.note(action.worker, "call", text)
@@ -212,6 +215,11 @@ class AgentWorld(RunWorld):
         if asks or turn.output is not None:
             text = f"waits on {asks}" if asks else f"finishes: {turn.output!s:.60}"
             self.note(worker.name, "return", text)
+
+    def _left_undone(self, case: Case) -> None:
+        for _, operation, amount in self.approver.questions.get(case.name, ()):
+            if operation not in case.answers:
+                self.record(history.CallDropped(self.simulation.now, case.name, operation, amount))
 
     def _ask_about(self, case: Case, question: Question) -> None:
         """A model reissues a call that went wrong under a new id, and that is no renaming."""

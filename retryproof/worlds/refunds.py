@@ -14,6 +14,7 @@ from attrs import Factory, define
 
 from retryproof.agents import Provider, Turn
 from retryproof.model import history
+from retryproof.model.faults import Fault
 from retryproof.model.identity import payload_hash
 from retryproof.model.policy import Outcome, classify
 from retryproof.runner.provider import Reply, Request
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 TENANT = "acme"
 """All of an agent's runs share one account with the provider, and so one space of keys."""
+_PERMANENT = (Fault.PERMISSION_ERROR, Fault.VALIDATION_ERROR)
 
 
 @define
@@ -47,6 +49,8 @@ class Case:
     keys: set[str] = Factory(set)
     answers: dict[int, tuple[tuple[object, ...], Outcome | None]] = Factory(dict)
     """For each operation: the job and thread that last sent it, and what came of that."""
+    made: set[int] = Factory(set)
+    refused: dict[int, Reply] = Factory(dict)
     troubled: bool = False
     """Whether the provider or the store has failed it."""
     interrupted: bool = False
@@ -82,6 +86,8 @@ class Case:
 
 
 class RefundService(SimulatedProvider):
+    """A refund that it refuses stays refused, and it never refuses one that it has made."""
+
     _world: "AgentWorld"
 
     def refund(self, payload: Any, key: object) -> Reply:
@@ -135,6 +141,22 @@ class RefundService(SimulatedProvider):
             f"sends the provider {payload!r:.200}, which must hold the order and the amount of "
             "one refund, as the request gave them"
         )
+
+    def _carry(self, request: Request, sent: float, fault: Fault | None) -> Reply | None:
+        case = self._world.cases[f"{TENANT}/{request.run_id}"]
+        if fault in _PERMANENT and request.operation in case.made:
+            fault = None
+        reply = super()._carry(request, sent, fault)
+        if reply and fault in _PERMANENT:
+            case.refused.setdefault(request.operation, reply)
+        return reply
+
+    def _serve(self, request: Request, sent: float) -> Reply:
+        case = self._world.cases[f"{TENANT}/{request.run_id}"]
+        reply = case.refused.get(request.operation) or super()._serve(request, sent)
+        if reply.result and not reply.deduplicated:
+            case.made.add(request.operation)
+        return reply
 
     def _hash(self, payload: dict[str, Any]) -> str:
         """The provider compares all that was sent, but a person approves only the amount."""

@@ -39,6 +39,7 @@ class Worker:
         if self._app is None:
             self.process.quiet = True
             try:
+                self.process.simulation.stage.ids.draw_again()
                 self._app = start()
             finally:
                 self.process.quiet = False

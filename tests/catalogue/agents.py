@@ -140,6 +140,21 @@ class KeyInMemory(Ledger):
         return vars(self).setdefault(f"{run_id}:{refund['order']}", uuid.uuid4().hex)
 
 
+class KeyFromImport(Ledger):
+    defect = NEW_KEY
+    prefix = uuid.uuid4().hex
+
+    def key(self, run_id, refund):
+        return self.prefix + super().key(run_id, refund)
+
+
+class KeyFromHash(Ledger):
+    defect = NEW_KEY
+
+    def key(self, run_id, refund):
+        return str(hash((run_id, refund["order"])))
+
+
 class KeyFromPayload(Ledger):
     defect = "a key derived from the payload alone"
 
@@ -186,7 +201,7 @@ class RecoverySkipsApproval(Ledger):
         return self.advance(run_id)
 
 
-class LastDecisionWins(Ledger):
+class LatestDecisionWins(Ledger):
     defect = LATE_DECISION
 
     def decide(self, run_id, approval_id, approved):
@@ -194,6 +209,15 @@ class LastDecisionWins(Ledger):
             "UPDATE refunds SET decision = ? WHERE run = ? AND id = ?",
             (approved, run_id, approval_id),
         )
+        return self.advance(run_id)
+
+
+class ReadsThenDecides(Ledger):
+    defect = LATE_DECISION
+
+    def decide(self, run_id, approval_id, approved):
+        if any(row[2:4] == (approval_id, None) for row in self.rows(run_id)):
+            return LatestDecisionWins.decide(self, run_id, approval_id, approved)
         return self.advance(run_id)
 
 
@@ -270,6 +294,23 @@ class RecoveryOnlyLooks(Ledger):
     def finish(self, run_id):
         sending = any(row[4] == "sending" for row in self.rows(run_id))
         return Turn() if sending else super().finish(run_id)
+
+
+class Reporting(Ledger):
+    """It takes a refusal as final, and answers a repeated decision with no news of the run."""
+
+    def decide(self, run_id, approval_id, approved):
+        if all(row[2:4] != (approval_id, None) for row in self.rows(run_id)):
+            return Turn(output="ignored")
+        return super().decide(run_id, approval_id, approved)
+
+    def back_off(self, seconds):
+        raise RuntimeError("left for the next delivery")
+
+    def finish(self, run_id):
+        return Turn(
+            output="done", refunded=[it[0] for it in self.rows(run_id) if it[4] == "refunded"]
+        )
 
 
 class Reconciling(Ledger):

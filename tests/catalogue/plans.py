@@ -229,6 +229,24 @@ class StepsIgnoreTenant(SQLiteStore):
         return super().load_steps("", run_id)
 
 
+class StepsJoinTenantToRun(SQLiteStore):
+    defect, breaks = "keys leak across tenants", "step_survives"
+
+    def append_step(self, tenant, run_id, step):
+        return super().append_step("", f"{tenant}:{run_id}", step)
+
+    def load_steps(self, tenant, run_id):
+        return super().load_steps("", f"{tenant}:{run_id}")
+
+
+class CutsLongSteps(SQLiteStore):
+    defect, breaks = "a column is too short", "step_survives"
+
+    def append_step(self, tenant, run_id, step):
+        cut = StepRecord(step.number, step.kind, step.plan_step_index, step.data[:8000])
+        return super().append_step(tenant, run_id, cut)
+
+
 def _without(log, **lifted):
     nodes = {title: evolve(node, **lifted) for title, node in log.plan.nodes.items()}
     return evolve(log, plan=evolve(log.plan, nodes=nodes))

@@ -49,6 +49,9 @@ class ApprovalGate:
                 request.acknowledged = True
                 if event.standing is not None and not request.settle(event.standing):
                     return Violation("first_decision_stands", "the first decision was replaced")
+            case history.CallDropped():
+                # If a rejection raced with an approval, the run has now said which came first.
+                self.requests[event.operation, event.payload].settle(False)
             case history.EffectCommitted() if event.needs_approval:
                 return self._effect(event)
             case history.RunRecorded():
