@@ -21,7 +21,7 @@ _STORMY = {"request": 0.35, "statement": 0.04, "crash": 0.02}
 class PlanMachine(Machine):
     world_type = PlanWorld
     world: PlanWorld
-    effort = 0.13
+    effort = 0.15
 
     def __init__(self) -> None:
         super().__init__()
@@ -74,6 +74,13 @@ class PlanMachine(Machine):
             if not self.world.busy(name):
                 name = self.hand_over("resume")
         self.work([name], _FLAKY_TOOLS)
+
+    @story
+    def run_is_delivered_twice(self) -> None:
+        first = self.begin(scripts.brief)
+        second = self.free_worker(first)
+        self.world.apply(self.begun[-1]._replace(worker=second))
+        self.work([first, second])
 
     @story
     def writers_race(self) -> None:
