@@ -76,11 +76,14 @@ class PlanMachine(Machine):
         self.work([name], _FLAKY_TOOLS)
 
     @story
-    def run_is_delivered_twice(self) -> None:
+    def messages_arrive_at_once(self) -> None:
+        """Two different steps want the same number."""
         first = self.begin(scripts.brief)
-        second = self.free_worker(first)
-        self.world.apply(self.begun[-1]._replace(worker=second))
-        self.work([first, second])
+        self.take_steps(first, 20, until="request")
+        for turn in "mn":
+            one = self.hand_over("intervene", first, message=f"{turn}1")
+            self.work([one, self.hand_over("intervene", first, one, message=f"{turn}2")])
+        self.work([first])
 
     @story
     def writers_race(self) -> None:
