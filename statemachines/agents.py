@@ -84,7 +84,7 @@ class _AgentStories(RunMachine):
                 self.send_request(names[0], unfired[0])
             world.apply(Action("finish", names[0]))
             longest = min(world.moves - before, _LOOKAHEAD // 4)
-            _longest_jobs[world.stage] = max(_longest_jobs.get(world.stage, 0), longest)
+            _longest_jobs[world.stage] = max(_longest_jobs.get(world.stage, 1), longest)
         told = self.case.pending or self.case.finished or not self.case.started
         if most == _LOOKAHEAD and not (told or any(map(world.busy, WORKERS))):
             # The work has been left to a thread, which may be asleep. Then ask what came of it.
