@@ -42,6 +42,8 @@ def certification(
     if not parts:
         raise UsageError(f"shards must be a whole number from 1, not {shards!r}")
     _under_test.setdefault(chosen.__name__, {})[chosen] = None
+    # The longest goes first, so that xdist's other workers do not wait for it at the end.
+    parts.sort(key=lambda part: not part.name.startswith("runs-exhaustive"))
 
     @pytest.mark.chaos
     @pytest.mark.parametrize("part", parts, ids=[part.name for part in parts])
