@@ -1,10 +1,17 @@
 import json
 
+import coverage
 import pytest
 
 from retryproof.cli import main
 
 pytest_plugins = ["pytester"]
+
+
+def pytest_sessionfinish():
+    # xdist does not wait long for a worker to exit, which is when coverage would save.
+    if measurement := coverage.Coverage.current():
+        measurement.save()
 
 
 @pytest.fixture
