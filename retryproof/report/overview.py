@@ -10,17 +10,10 @@ from retryproof.report import summary, timeline
 from retryproof.search.findings import Finding
 from retryproof.worlds.tally import Tally
 
-_FACTS: tuple[str, ...] = (
-    "adapter",
-    "backend",
-    "promise",
-    "lease",
-    "ttl",
-    "profile",
-    "seed",
-    "grader_version",
+_FACTS = (
+    *("adapter", "backend", "promise", "lease", "ttl", "profile", "seed", "grader_version"),
+    *("confirmed", "processes", "kills"),
 )
-_FACTS += ("confirmed", "processes", "kills")
 
 
 @frozen

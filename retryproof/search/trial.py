@@ -63,8 +63,10 @@ def confirm(make: MakeWorld, schedule: Schedule) -> Failure | None:
 def check_repeats(make: MakeWorld, schedule: Schedule, runs: int = 2) -> None:
     """Raise Inconclusive, naming the line, if identical runs take different steps."""
     played = [play(make, schedule, explain=True).simulation for _ in range(runs)]
+    if any(simulation.raced for simulation in played):
+        return  # The server's choice, not the code, may be what differs.
     first, *others = (simulation.journal for simulation in played)
-    for other in () if any(simulation.raced for simulation in played) else others:
+    for other in others:
         assert first is not None and other is not None
         place = ""
         for one, twin in zip([*first, None], [*other, None], strict=False):
